@@ -1,0 +1,1 @@
+//! Pools, budget and statistics over raw memory.

@@ -1,0 +1,1 @@
+//! Lazy arrays, their primitives and the evaluator.

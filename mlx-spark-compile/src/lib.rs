@@ -1,0 +1,1 @@
+//! Tracing, fusion and replay of array functions.

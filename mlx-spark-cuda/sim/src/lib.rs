@@ -1,0 +1,1 @@
+//! A test-only PTX interpreter behind a stand-in CUDA driver.

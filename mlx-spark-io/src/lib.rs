@@ -1,0 +1,1 @@
+//! Array file formats and atomic writes.

@@ -1,0 +1,1 @@
+//! Differentiation and vectorisation of array functions.

@@ -1,0 +1,1 @@
+//! Arrays, autodiff and neural networks for the NVIDIA DGX Spark.

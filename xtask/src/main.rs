@@ -1,3 +1,31 @@
-//! Development tasks for the workspace.
+//! Development tasks for the workspace, run as `cargo xtask TASK`.
 
-fn main() {}
+mod shell;
+mod sim;
+mod tools;
+
+use std::process::ExitCode;
+
+/// The outcome of a task. Its error is printed as it is.
+type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const USAGE: &str = "\
+usage: cargo xtask TASK
+
+  sim -- COMMAND...   run a command against the simulated GPU";
+
+fn main() -> ExitCode {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    let args: Vec<&str> = args.iter().map(String::as_str).collect();
+    let outcome = match args.as_slice() {
+        ["sim", "--", program, args @ ..] | ["sim", program, args @ ..] => sim::exec(program, args),
+        _ => Err(USAGE.into()),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}

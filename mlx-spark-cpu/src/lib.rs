@@ -1,1 +1,4 @@
 //! The CPU backend of MLX-Spark.
+
+pub mod parallel;
+pub mod simd;

@@ -1,0 +1,112 @@
+//! Loops shared among threads.
+//!
+//! Tasks are claimed one at a time, so a slow core simply takes fewer, and the caller works too and
+//! never waits for a thread that has not started. A loop that finds the workers busy, because it is
+//! nested or another thread has them, runs on its caller alone.
+
+mod pool;
+
+use std::ops::Range;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// Enough tasks that cores of different speeds finish together, and few enough to claim cheaply.
+const TASKS_PER_THREAD: usize = 8;
+
+/// The threads that share a loop, the caller included: `MLX_SPARK_THREADS`, or else one for each
+/// core that this process may use.
+pub fn threads() -> usize {
+    static THREADS: LazyLock<usize> = LazyLock::new(|| {
+        let chosen = std::env::var("MLX_SPARK_THREADS").ok().and_then(|text| text.parse().ok());
+        chosen.or_else(|| std::thread::available_parallelism().ok()).map_or(1, usize::from)
+    });
+    *THREADS
+}
+
+/// The unclaimed tasks of a loop. Iterating claims them, in rising order.
+pub struct Tasks {
+    next: AtomicUsize,
+    count: usize,
+}
+
+impl Iterator for &Tasks {
+    type Item = usize;
+
+    #[inline]
+    fn next(&mut self) -> Option<usize> {
+        let task = self.next.fetch_add(1, Ordering::Relaxed);
+        (task < self.count).then_some(task)
+    }
+}
+
+/// Calls `work` once on each thread that joins in, to set up its scratch space and then claim tasks
+/// from `0..count` until none is left. A panic in any thread resumes in the caller.
+pub fn share(count: usize, work: &(dyn Fn(&Tasks) + Sync)) {
+    let tasks = Tasks { next: AtomicUsize::new(0), count };
+    match count {
+        0 => {}
+        1 => work(&tasks),
+        _ => pool::run(&|| {
+            if tasks.next.load(Ordering::Relaxed) < count {
+                work(&tasks);
+            }
+        }),
+    }
+}
+
+/// Calls `work` for each task in `0..count`.
+pub fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
+    share(count, &|tasks| tasks.for_each(work));
+}
+
+/// Calls `work` on ranges that together cover `0..len` once. Each starts at a multiple of `grain`,
+/// the least amount worth another thread's time: a few microseconds of work.
+#[inline]
+pub fn for_ranges(len: usize, grain: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+    if len > grain {
+        let step = len.div_ceil(threads() * TASKS_PER_THREAD).next_multiple_of(grain.max(1));
+        for_each(len.div_ceil(step), &|task| work(task * step..len.min((task + 1) * step)));
+    } else if len > 0 {
+        work(0..len);
+    }
+}
+
+/// A pointer that tasks may share. Whoever dereferences it answers for the absence of races,
+/// usually by giving each task its own part.
+pub struct Shared<T>(*mut T);
+
+// SAFETY: this is only an address; every access through it is unsafe and justified where it is made.
+unsafe impl<T: Send> Send for Shared<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Shared<T> {}
+
+impl<T> Shared<T> {
+    /// Wraps a pointer.
+    pub fn new(pointer: *mut T) -> Self {
+        Self(pointer)
+    }
+
+    /// The pointer.
+    #[inline(always)]
+    pub fn get(self) -> *mut T {
+        self.0
+    }
+
+    /// The `len` elements from `start`.
+    ///
+    /// # Safety
+    /// They must be in bounds, and nothing else may use them while the slice lives.
+    #[inline(always)]
+    pub unsafe fn slice<'a>(self, start: usize, len: usize) -> &'a mut [T] {
+        // SAFETY: the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.0.add(start), len) }
+    }
+}

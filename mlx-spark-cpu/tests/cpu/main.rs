@@ -1,0 +1,3 @@
+//! Tests of the backend's own machinery. Its kernels are tested by the conformance suite.
+
+mod parallel;

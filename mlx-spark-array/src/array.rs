@@ -10,7 +10,7 @@ use crate::graph::{Computed, State, Value, next_id};
 use crate::trace::TraceState;
 use crate::{
     CustomOp, Dtype, Node, Primitive, Result, Scalar, Shared, Source, Spec, Stream, Tensor, ensure,
-    lock,
+    lock, unobserved,
 };
 
 /// An immutable n-dimensional array whose value is computed when it is needed.
@@ -91,7 +91,7 @@ impl Array {
         inputs: Inputs,
         trace: Option<&Arc<TraceState>>,
     ) -> Result<Outputs> {
-        let specs = primitive.infer(&inputs)?;
+        let specs = unobserved(|| primitive.infer(&inputs))?;
         let inherited = inputs.iter().filter_map(|input| input.0.trace.as_ref());
         let trace = inherited
             .chain(trace)
@@ -121,13 +121,16 @@ impl Array {
     /// The shape and dtype.
     #[inline]
     pub fn spec(&self) -> &Spec {
+        if let Some(trace) = &self.0.trace {
+            trace.note_sizes_read();
+        }
         &self.0.spec
     }
 
     /// The size of each axis.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        &self.0.spec.shape
+        &self.spec().shape
     }
 
     /// The element type.
@@ -139,19 +142,19 @@ impl Array {
     /// The number of axes.
     #[inline]
     pub fn ndim(&self) -> usize {
-        self.shape().len()
+        self.0.spec.shape.len()
     }
 
     /// The number of elements.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.spec.size()
+        self.spec().size()
     }
 
     /// The bytes that the elements take when stored densely.
     #[inline]
     pub fn nbytes(&self) -> usize {
-        self.0.spec.nbytes()
+        self.spec().nbytes()
     }
 
     /// A number shared only by clones, and larger than that of any array this one depends on.
@@ -160,7 +163,8 @@ impl Array {
         self.0.id
     }
 
-    /// The node that computes this array. Evaluation forgets it, unless the array is traced.
+    /// The node that computes this array. Unless the array is traced, evaluation forgets the node and
+    /// may overwrite its inputs, so only their shapes and identities can be relied on.
     pub fn origin(&self) -> Option<Arc<Node>> {
         self.state().node.clone()
     }

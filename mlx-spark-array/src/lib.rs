@@ -39,7 +39,7 @@ pub use scalar::Scalar;
 pub use shape::{Axes, Shape, Spec, Strides};
 pub use stream::{Counters, Device, Stream, StreamGuard, with_stream};
 pub use tensor::Tensor;
-pub use trace::Trace;
+pub use trace::{Trace, unobserved};
 
 /// Locks a mutex whose data stays valid if a holder panics, as all of this crate's do.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -1,5 +1,6 @@
 //! Keeping a function's graph while a transform looks at it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,6 +11,7 @@ pub(crate) struct TraceState {
     /// Every array computed from the trace's arguments has a larger id.
     pub first_id: u64,
     live: AtomicBool,
+    sizes_read: AtomicBool,
 }
 
 impl TraceState {
@@ -17,6 +19,31 @@ impl TraceState {
     pub fn is_live(&self) -> bool {
         self.live.load(Relaxed)
     }
+
+    #[cold]
+    pub fn note_sizes_read(&self) {
+        if !UNOBSERVED.get() {
+            self.sizes_read.store(true, Relaxed);
+        }
+    }
+}
+
+thread_local! {
+    static UNOBSERVED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a check whose reading of sizes does not count for [`Trace::sizes_were_read`]. Nothing that
+/// it learns of them may change the graph that is built.
+#[inline]
+pub fn unobserved<T>(check: impl FnOnce() -> T) -> T {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            UNOBSERVED.set(self.0);
+        }
+    }
+    let _restore = Restore(UNOBSERVED.replace(true));
+    check()
 }
 
 /// The span in which a transform runs a function. Until it is dropped, every array computed from
@@ -26,7 +53,11 @@ pub struct Trace(Arc<TraceState>);
 impl Trace {
     /// Starts a trace.
     pub fn begin() -> Self {
-        Self(Arc::new(TraceState { first_id: next_id(1), live: AtomicBool::new(true) }))
+        Self(Arc::new(TraceState {
+            first_id: next_id(1),
+            live: true.into(),
+            sizes_read: false.into(),
+        }))
     }
 
     /// An argument with `array`'s value and an identity of its own.
@@ -43,6 +74,12 @@ impl Trace {
     /// stops where this is false.
     pub fn may_reach(&self, array: &Array) -> bool {
         array.id() > self.0.first_id && array.is_traced()
+    }
+
+    /// Whether any code has asked for the sizes of an array of this trace, which must be the
+    /// outermost. If none has, the function builds the same graph for arguments of any size.
+    pub fn sizes_were_read(&self) -> bool {
+        self.0.sizes_read.load(Relaxed)
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod array;
 mod backend;
+mod display;
 mod dtype;
 mod error;
 mod eval;

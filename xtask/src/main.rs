@@ -1,5 +1,7 @@
 //! Development tasks for the workspace, run as `cargo xtask TASK`.
 
+mod codegen;
+mod develop;
 mod shell;
 mod sim;
 mod tools;
@@ -12,12 +14,17 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 const USAGE: &str = "\
 usage: cargo xtask TASK
 
+  codegen [--check]   write the Python wrappers and stubs from mlx-spark-py/api
+  develop [ARGS...]   run codegen, and build the Python extension into mlx-spark-py/python
   sim -- COMMAND...   run a command against the simulated GPU";
 
 fn main() -> ExitCode {
     let args: Vec<String> = std::env::args().skip(1).collect();
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let outcome = match args.as_slice() {
+        ["codegen"] => codegen::run(false),
+        ["codegen", "--check"] => codegen::run(true),
+        ["develop", args @ ..] => codegen::run(false).and_then(|()| develop::build(args)).map(drop),
         ["sim", "--", program, args @ ..] | ["sim", program, args @ ..] => sim::exec(program, args),
         _ => Err(USAGE.into()),
     };

@@ -1,5 +1,6 @@
 //! Running one primitive on computed values: allocation, donation, broadcasting and the backend call.
 
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::{SmallVec, smallvec};
@@ -7,8 +8,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Checks;
 use crate::shape::row_major;
 use crate::{
-    Backend, FastOp, Kernel, Primitive, Program, Register, Result, Shape, Spec, Step, Stream,
-    Tensor, Window, bail, ensure,
+    Array, Backend, Error, FastOp, Kernel, Primitive, Program, Register, Result, Shape, Spec, Step,
+    Stream, Tensor, Window, bail, ensure, error,
 };
 
 /// The outputs of one primitive.
@@ -67,6 +68,14 @@ impl Executor {
     /// Whether the current node has been given an input's memory to write to.
     pub(super) fn has_overwritten(&self) -> bool {
         self.overwritten
+    }
+
+    /// Drops a donated array's own reference to its buffer.
+    pub(super) fn give_up(&mut self, array: &Array) {
+        static GONE: LazyLock<Error> =
+            LazyLock::new(|| error!(Value, "eval", "this array's memory was donated"));
+        self.overwritten = true;
+        array.state().outcome = Some(Err(GONE.clone()));
     }
 
     /// The backend for work on `stream`.

@@ -89,7 +89,12 @@ impl Frame {
         let node = &self.claim.node;
         let mut operand = |array: &Array, handles: usize| {
             let last_use = !self.traced && Arc::strong_count(&array.0) == handles;
-            executor.operand(array, node.stream, last_use)
+            let operand = executor.operand(array, node.stream, last_use)?;
+            // A custom op may run many kernels, and decides by reference count what each may reuse.
+            if operand.donated && matches!(node.primitive, Primitive::Custom(_)) {
+                executor.give_up(array);
+            }
+            Ok(operand)
         };
         match &self.region {
             Some(region) => {
@@ -102,11 +107,10 @@ impl Frame {
     fn run(self, executor: &mut Executor) -> Result<()> {
         let node = &self.claim.node;
         executor.start_node();
-        let operands = self.operands(executor)?;
-        let outcome = match &self.region {
+        let outcome = self.operands(executor).and_then(|operands| match &self.region {
             Some(region) => executor.map(node.stream, &region.program, operands, &node.specs),
             None => executor.apply(node.stream, &node.primitive, operands, &node.specs),
-        };
+        });
         let reported = match &outcome {
             // Memory may be free next time, and nothing is lost as long as the inputs are intact.
             Err(error) if error.kind() == ErrorKind::OutOfMemory && !executor.has_overwritten() => {

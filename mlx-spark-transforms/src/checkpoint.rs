@@ -1,0 +1,40 @@
+//! Trading computation for memory in the backward pass.
+
+use std::sync::Arc;
+
+use mlx_spark_array::{Array, Result, Trace, View};
+
+use crate::rules::{or_zeros, vjp_of};
+use crate::{CustomRules, Graph};
+
+/// Calls `function`, and has any gradient through it compute its intermediate arrays again instead
+/// of keeping them.
+///
+/// The function itself runs once: its graph is replayed. So random draws repeat exactly, and arrays
+/// that it closes over get their gradients.
+pub fn checkpoint(function: impl FnOnce() -> Result<Vec<Array>>) -> Result<Vec<Array>> {
+    let trace = Trace::begin();
+    let outputs = function()?;
+    if !outputs.iter().any(|output| trace.may_reach(output)) {
+        return Ok(outputs);
+    }
+    let mut graph = Graph::record(&trace, &[], &outputs);
+    let leaves = std::mem::take(&mut graph.captured);
+    let varies: Vec<bool> =
+        leaves.iter().map(|leaf| leaf.is_traced() && leaf.dtype().is_inexact()).collect();
+    let rule = move |leaves: &[Array], cotangents: &[Array], _: &[Array]| {
+        // Tying the copies to the cotangents keeps them out of the forward pass, and keeps `compile`
+        // from merging them with the originals.
+        let delay = |(leaf, &varies): (&Array, &bool)| match varies {
+            true => Array::apply(View::Identity, [leaf].into_iter().chain(cotangents)),
+            false => Ok(leaf.clone()),
+        };
+        let delayed = leaves.iter().zip(&varies).map(delay).collect::<Result<Vec<_>>>()?;
+        let cotangents: Vec<_> = cotangents.iter().cloned().map(Some).collect();
+        or_zeros(
+            &vjp_of(|values| graph.apply_to(values.to_vec()), &delayed, &cotangents, &varies)?,
+            leaves,
+        )
+    };
+    CustomRules { vjp: Some(Arc::new(rule)), ..CustomRules::default() }.attach(&leaves, outputs)
+}

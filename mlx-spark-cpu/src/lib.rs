@@ -1,4 +1,18 @@
-//! The CPU backend of MLX-Spark.
+//! The CPU backend of MLX-Spark. [`install`] makes it serve the CPU device.
 
+mod backend;
+mod elementwise;
+mod fast;
+mod index;
+mod layout;
+pub mod math;
+mod memory;
+mod number;
 pub mod parallel;
+mod random;
+mod reduce;
+mod scan;
 pub mod simd;
+mod sort;
+
+pub use backend::install;

@@ -7,11 +7,12 @@
 mod pool;
 
 use std::ops::Range;
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{LazyLock, Mutex};
 
 /// Enough tasks that cores of different speeds finish together, and few enough to claim cheaply.
 const TASKS_PER_THREAD: usize = 8;
+const ADDITIONS_PER_GRAIN: usize = 1 << 15;
 
 /// The threads that share a loop, the caller included: `MLX_SPARK_THREADS`, or else one for each
 /// core that this process may use.
@@ -69,6 +70,31 @@ pub fn for_ranges(len: usize, grain: usize, work: &(dyn Fn(Range<usize>) + Sync)
     } else if len > 0 {
         work(0..len);
     }
+}
+
+/// Like [`for_ranges`], for work that can fail. It gives the error of the earliest range that did.
+pub fn try_ranges<E: Send>(
+    len: usize,
+    grain: usize,
+    work: &(dyn Fn(Range<usize>) -> Result<(), E> + Sync),
+) -> Result<(), E> {
+    let earliest = Mutex::new(None);
+    for_ranges(len, grain, &|range| {
+        let start = range.start;
+        if let Err(error) = work(range) {
+            let mut earliest = pool::lock(&earliest);
+            if earliest.as_ref().is_none_or(|(other, _)| start < *other) {
+                *earliest = Some((start, error));
+            }
+        }
+    });
+    pool::lock(&earliest).take().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// The grain for items that each cost as much as `cost` additions of array elements.
+#[inline]
+pub fn grain(cost: usize) -> usize {
+    ADDITIONS_PER_GRAIN.div_ceil(cost.max(1))
 }
 
 /// A pointer that tasks may share. Whoever dereferences it answers for the absence of races,

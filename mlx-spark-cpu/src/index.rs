@@ -5,9 +5,7 @@
 
 use std::ops::Range;
 
-use mlx_spark_array::{
-    Dtype, Error, Program, ReduceOp, Result, ScatterOp, Step, Tensor, error,
-};
+use mlx_spark_array::{Dtype, Error, Program, ReduceOp, Result, ScatterOp, Step, Tensor, error};
 
 use crate::elementwise::{self, Conversion, Reader};
 use crate::layout::{Block, Nest, byte_stride, with_width};

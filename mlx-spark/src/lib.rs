@@ -1,1 +1,27 @@
 //! Arrays, autodiff and neural networks for the NVIDIA DGX Spark.
+//!
+//! This crate gathers the others and installs their backends. Call [`init`] first.
+//!
+//! ```
+//! use mlx_spark::{Array, transforms::grad};
+//!
+//! mlx_spark::init()?;
+//! let x = Array::from_slice(&[3.0f32], &[])?;
+//! let slope = grad(|x| Ok(&x[0] * &x[0]), &[x])?;
+//! assert_eq!(slope[0].item::<f32>()?, 6.0);
+//! # Ok::<(), mlx_spark::Error>(())
+//! ```
+
+mod init;
+
+pub use init::{init, init_on};
+pub use mlx_spark_array::*;
+pub use mlx_spark_compile as compile;
+#[cfg(feature = "cuda")]
+pub use mlx_spark_cuda as cuda;
+pub use mlx_spark_io as io;
+pub use mlx_spark_nn as nn;
+pub use mlx_spark_ops as ops;
+pub use mlx_spark_optim as optim;
+pub use mlx_spark_quant as quant;
+pub use mlx_spark_transforms as transforms;

@@ -87,35 +87,39 @@ pub struct Settings {
 impl Settings {
     /// Reads the `MLX_SPARK_SIM_*` variables.
     pub fn from_environment() -> Result<Self> {
-        let device = env::var("MLX_SPARK_SIM_DEVICE").unwrap_or_else(|_| "gb10".into());
+        Self::new(|name| env::var(format!("MLX_SPARK_SIM_{name}")).ok())
+    }
+
+    /// Reads each setting by the last part of its variable's name.
+    pub fn new(setting: impl Fn(&str) -> Option<String>) -> Result<Self> {
+        let number = |name| {
+            let parse = |text: String| {
+                text.parse().map_err(|_| {
+                    fault!(InvalidValue, "MLX_SPARK_SIM_{name} is `{text}`, not a whole number")
+                })
+            };
+            setting(name).map(parse).transpose()
+        };
         Ok(Self {
-            profile: Profile::named(&device, number("MLX_SPARK_SIM_MEMORY")?)?,
-            sampled_blocks: number("MLX_SPARK_SIM_BLOCKS")?,
-            failing_allocation: number("MLX_SPARK_SIM_FAIL_ALLOCATION")?,
-            launched: Log::open("MLX_SPARK_SIM_LAUNCHED")?,
-            counters: Log::open("MLX_SPARK_SIM_COUNTERS")?,
+            profile: Profile::named(
+                setting("DEVICE").as_deref().unwrap_or("gb10"),
+                number("MEMORY")?,
+            )?,
+            sampled_blocks: number("BLOCKS")?,
+            failing_allocation: number("FAIL_ALLOCATION")?,
+            launched: setting("LAUNCHED").map(Log::open).transpose()?,
+            counters: setting("COUNTERS").map(Log::open).transpose()?,
         })
     }
-}
-
-fn number(variable: &str) -> Result<Option<u64>> {
-    let parse = |text: String| {
-        text.parse().map_err(|_| fault!(InvalidValue, "{variable} is `{text}`, not a whole number"))
-    };
-    env::var(variable).ok().map(parse).transpose()
 }
 
 /// A file of lines that several processes may append to.
 pub struct Log(File);
 
 impl Log {
-    fn open(variable: &str) -> Result<Option<Self>> {
-        let file =
-            env::var_os(variable).map(|path| File::options().create(true).append(true).open(path));
-        Ok(file
-            .transpose()
-            .map_err(|error| fault!(InvalidValue, "cannot open {variable}: {error}"))?
-            .map(Self))
+    fn open(path: String) -> Result<Self> {
+        let file = File::options().create(true).append(true).open(&path);
+        file.map(Self).map_err(|error| fault!(InvalidValue, "cannot open {path}: {error}"))
     }
 
     /// Appends a line in one write, so that lines never interleave.

@@ -1,17 +1,23 @@
 //! Entry points of the simulator's own, with which tests steer it.
 
-use std::ffi::c_char;
+use std::ffi::{CStr, c_char};
 
 use super::context::put_text;
 use super::{Code, call, driver, with_device};
 use crate::device::Device;
 use crate::settings::Settings;
 
-/// Discards the device with everything on it, and starts a new one from the environment.
+/// Discards the device with everything on it, and starts a new one. `settings` replaces the
+/// environment, with lines such as `DEVICE=h100`.
 #[unsafe(no_mangle)]
-extern "C" fn simReset() -> Code {
+unsafe extern "C" fn simReset(settings: *const c_char) -> Code {
     call("simReset", |driver| {
-        driver.device = Some(Device::new(Settings::from_environment()?));
+        // SAFETY: the caller gives text with a terminator.
+        let text = unsafe { CStr::from_ptr(settings) }.to_string_lossy();
+        let setting = |name: &str| {
+            text.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.into()))
+        };
+        driver.device = Some(Device::new(Settings::new(setting)?));
         driver.last_fault.clear();
         Ok(())
     })

@@ -134,6 +134,8 @@ impl Decoder<'_> {
     /// One of the values in a register, in its working type.
     pub(super) fn widen(&mut self, packed: Slot, format: Format, part: u32, flushes: bool) -> Slot {
         let op = match (format, part) {
+            (Format::F32, 0) if packed.is_wide() => Some(lanes!(|a: u64| a as u32)),
+            (Format::F32, 1) => Some(lanes!(|a: u64| (a >> 32) as u32)),
             (Format::F32 | Format::F64, _) => None,
             (Format::F16, 0) => Some(lanes!(|a: u16| widen_f16(a))),
             (Format::F16, _) => Some(lanes!(|a: u32| widen_f16((a >> 16) as u16))),
@@ -151,6 +153,7 @@ impl Decoder<'_> {
     pub(super) fn narrow(&mut self, result: &Operand, ty: Type, parts: &[Slot]) -> Result {
         let op = match ty {
             Type::F32 | Type::F64 => copy(ty.is_wide()),
+            Type::Pair(Format::F32) => join(ty, 2)?,
             Type::Float(Format::F16) => lanes!(|a: f32| narrow_f16(a)),
             Type::Float(Format::Bf16) => lanes!(|a: f32| narrow_bf16(a)),
             Type::Pair(Format::F16) => lanes!(|a: f32, b: f32| pair(narrow_f16(a), narrow_f16(b))),

@@ -70,8 +70,8 @@ macro_rules! values {
 }
 
 values! {
-    u8, i8, u16, i16, u32, i32 => u32, |word| word as Self, |value| value as u32;
-    u64, i64 => u64, |word| word as Self, |value| value as u64;
+    u8, i8, u16, i16, u32, i32 => u32, |word| word as _, |value| value as _;
+    u64, i64 => u64, |word| word as _, |value| value as _;
     bool => u32, |word| word != 0, u32::from;
     f32 => u32, f32::from_bits, f32::to_bits;
     f64 => u64, f64::from_bits, f64::to_bits;

@@ -151,7 +151,7 @@ impl Type {
             ("s", bits @ ("8" | "16" | "32" | "64")) => bits.parse().ok().map(Self::Signed),
             _ => match name.strip_suffix("x2") {
                 Some(element) => {
-                    format(element).filter(|format| format.bits() <= 16).map(Self::Pair)
+                    format(element).filter(|format| format.bits() <= 32).map(Self::Pair)
                 }
                 None => format(name).map(Self::Float),
             },

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::shell::{command, root, run, target};
 
 /// Builds the extension in the development profile and puts it into the Python source tree, whose
-/// folder it returns for `PYTHONPATH`. `cargo_args` may add `--features cli` or `--release`.
+/// folder it returns for `PYTHONPATH`. `cargo_args` may add `--features=cuda,cli` or `--release`.
 pub fn build(cargo_args: &[&str]) -> Result<PathBuf> {
     let mut cargo = command("cargo", &["build", "--package=mlx-spark-py", "--no-default-features"]);
     run(cargo.args(cargo_args))?;

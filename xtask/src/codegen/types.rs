@@ -9,12 +9,12 @@ const INTEGERS: &[&str] = &["i8", "i16", "i32", "i64", "isize", "u8", "u16", "u3
 /// The named types that the bindings convert, as arguments and as results.
 const KNOWN: &[(&str, &str, &str)] = &[
     ("Array", "array", "array"),
+    ("ArrayLike", "scalar | array", "array"),
     ("Axes", "int | Sequence[int] | None", "Any"),
     ("Bound", "Any", "Any"),
     ("Device", "Device | DeviceType", "Device"),
     ("Dtype", "Dtype", "Dtype"),
     ("Keywords", "Any", "Any"),
-    ("Operand", "scalar | array", "array"),
     ("Path", "str | PathLike[str]", "str"),
     ("PathBuf", "str | PathLike[str]", "str"),
     ("Py", "Any", "Any"),
@@ -70,7 +70,9 @@ impl Types<'_> {
             (Some(target), true) => format!("c.get::<Option<{target}>>({i})?"),
             _ if self.converts(rust) => format!("c.get({i})?"),
             (None, false) => format!("c.choice({i})?"),
-            (None, true) => format!("c.optional_choice({i})?"),
+            (None, true) => {
+                format!("c.get::<Option<String>>({i})?.map(|name| name.parse()).transpose()?")
+            }
         }
     }
 

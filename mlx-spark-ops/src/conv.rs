@@ -61,7 +61,7 @@ pub fn conv_general(input: &Array, weight: &Array, options: ConvOptions) -> Resu
     let dtype = input.dtype().promote(weight.dtype());
     let output = Array::apply(Kernel::Conv(conv), [&input.astype(dtype)?, &weight.astype(dtype)?])?;
     ensure!(
-        !output.shape()[1..=rank].contains(&0),
+        unobserved(|| !output.shape()[1..=rank].contains(&0)),
         OP,
         "the dilated weight {:?} does not fit in the padded input {:?}",
         weight.shape(),
@@ -81,7 +81,7 @@ fn entry<T: Copy>(name: &str, list: &[T], axis: usize, rank: usize) -> Result<T>
 }
 
 fn check_rank(op: &'static str, input: &Array, weight: &Array, rank: usize) -> Result<()> {
-    let (x, w, ndim) = (input.shape(), weight.shape(), rank + 2);
+    let (x, w, ndim) = unobserved(|| (input.shape(), weight.shape(), rank + 2));
     ensure!(
         x.len() == ndim && w.len() == ndim,
         op,

@@ -28,7 +28,7 @@ pub fn stack(arrays: &[Array], axis: impl Into<Option<isize>>) -> Result<Array> 
     let Some(first) = arrays.first() else { bail!(Value, OP, "needs at least one array") };
     let axis = check::axis(OP, axis.into().unwrap_or(0), first.ndim() + 1)?;
     let expand = |a: &Array| {
-        let (own, expected) = (a.shape(), first.shape());
+        let (own, expected) = unobserved(|| (a.shape(), first.shape()));
         ensure!(own == expected, OP, "the shapes must be equal, but got {expected:?} and {own:?}");
         a.expand_dims(&[axis])
     };

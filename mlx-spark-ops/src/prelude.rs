@@ -3,7 +3,7 @@
 
 pub(crate) use mlx_spark_array::{
     Array, ArrayLike, Axes as AxisList, Dtype, Error, FastOp, Kernel, Result, Scalar, Spec,
-    Strides, View, Window, bail, bf16, ensure, error, f16,
+    Strides, View, Window, bail, bf16, ensure, error, f16, unobserved,
 };
 use mlx_spark_array::{Element, shape};
 

@@ -20,8 +20,13 @@ pub(crate) fn as_matrices(
     b: &Array,
     product: impl FnOnce(&Array, &Array) -> Result<Array>,
 ) -> Result<Array> {
-    let (left, right) = (a.shape(), b.shape());
-    ensure!(a.ndim().min(b.ndim()) > 0, op, "cannot multiply scalars; got {left:?} and {right:?}");
+    ensure!(
+        a.ndim().min(b.ndim()) > 0,
+        op,
+        "cannot multiply scalars; got {:?} and {:?}",
+        a.shape(),
+        b.shape()
+    );
     let columns = if b.ndim() == 1 { &expand_dims(b, 1)? } else { b };
     let product = product(&with_rank(a, 2)?, columns)?;
     match (a.ndim(), b.ndim()) {
@@ -46,7 +51,7 @@ pub(crate) fn any_matmul(a: &Array, b: &Array) -> Result<Array> {
 pub fn addmm(c: &Array, a: &Array, b: &Array, alpha: f64, beta: f64) -> Result<Array> {
     let dtype = c.dtype().promote(a.dtype().promote(b.dtype()));
     let product = matmul(&a.astype(dtype)?, b).map_err(|error| error.in_op("addmm"))?;
-    check::broadcasts_to("addmm", "c", c.shape(), product.shape())?;
+    unobserved(|| check::broadcasts_to("addmm", "c", c.shape(), product.shape()))?;
     let scaled = |x: Array, factor| if factor == 1.0 { Ok(x) } else { multiply(x, factor) };
     let product = scaled(product, alpha)?;
     if beta == 0.0 { Ok(product) } else { add(product, scaled(c.astype(dtype)?, beta)?) }

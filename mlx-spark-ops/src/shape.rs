@@ -76,7 +76,7 @@ pub fn moveaxis(a: &Array, source: isize, destination: isize) -> Result<Array> {
 
 /// Exchanges the last two axes.
 pub fn matrix_transpose(a: &Array) -> Result<Array> {
-    check::trailing::<2>("matrix_transpose", "the input", a)?;
+    unobserved(|| check::trailing::<2>("matrix_transpose", "the input", a))?;
     swapaxes(a, -2, -1)
 }
 

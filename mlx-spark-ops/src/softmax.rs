@@ -26,7 +26,7 @@ pub fn logsumexp(a: &Array, axis: impl Into<Axes>, keepdims: bool) -> Result<Arr
 
 /// Whether the fused operations, which work on real rows, apply.
 fn is_last_axis(a: &Array, axes: &[usize]) -> bool {
-    a.dtype().is_float() && a.size() > 0 && matches!(axes, [axis] if axis + 1 == a.ndim())
+    a.dtype().is_float() && matches!(axes, [axis] if axis + 1 == a.ndim())
 }
 
 pub(crate) fn composed_softmax(a: &Array, axes: &[usize]) -> Result<Array> {

@@ -41,7 +41,7 @@ impl QuantFormat {
     pub fn validate(&self, op: &'static str) -> Result<()> {
         let Self { mode, bits, group_size } = *self;
         let (widths, groups): (&[usize], &[usize]) = match mode {
-            QuantMode::Affine => (&[2, 3, 4, 5, 6, 8], &[32, 64, 128]),
+            QuantMode::Affine => (&[1, 2, 3, 4, 5, 6, 8], &[32, 64, 128]),
             QuantMode::Mxfp4 => (&[4], &[32]),
             QuantMode::Mxfp8 => (&[8], &[32]),
             QuantMode::Nvfp4 => (&[4], &[16]),

@@ -29,8 +29,10 @@ pub(crate) fn dispatch_one(op: FastOp, inputs: &[Array]) -> Result<Array> {
 
 fn is_fused(op: &FastOp, inputs: &[Array]) -> Result<bool> {
     // Backends may assume that the inputs they are asked about are valid.
-    Primitive::from(op.clone()).infer(inputs)?;
-    Ok(Stream::current().device().backend()?.supports(op, inputs))
+    unobserved(|| {
+        Primitive::from(op.clone()).infer(inputs)?;
+        Ok(Stream::current().device().backend()?.supports(op, inputs))
+    })
 }
 
 /// Builds `op` from ordinary operations, which have derivatives of every order. Each use is

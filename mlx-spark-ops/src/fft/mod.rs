@@ -40,12 +40,12 @@ impl Transform {
         axes: Axes,
         norm: Normalization,
     ) -> Result<Array> {
-        let mut plan = self.plan(op, a, s, axes)?;
+        let plan = self.plan(op, a, s, axes)?;
         let size: f64 = plan.iter().map(|&(_, length)| length as f64).product();
         let is_inverse = matches!(self, Self::Inverse | Self::RealInverse);
         // The real transform is along the last axis, and must be next to the real values.
         let last = plan.len().saturating_sub(1);
-        let mut steps: Vec<_> = plan.drain(..).enumerate().collect();
+        let mut steps: Vec<_> = plan.into_iter().enumerate().collect();
         if !is_inverse {
             steps.reverse();
         }

@@ -19,10 +19,10 @@ pub fn quantized_matmul(x: &Array, w: &Quantized, transpose: bool) -> Result<Arr
     let dtype =
         check::floating(OP, w.scale_dtype(OP)?.map_or(x.dtype(), |own| own.promote(x.dtype())))?;
     let (x, w) = (x.astype(dtype)?, w.with_scale_dtype(dtype)?);
-    let (batch, [rows, groups]) = check::trailing(OP, "the scales", &w.scales)?;
-    if batch.is_empty() && w.global_scale.is_none() {
+    if w.scales.ndim() == 2 && w.global_scale.is_none() {
         return fused(x, &w, transpose);
     }
+    let (batch, [rows, groups]) = check::trailing(OP, "the scales", &w.scales)?;
     w.check(OP)?;
     let large = rows * groups * w.format.group_size >= FUSED_MATRIX_SIZE;
     let few = (1..=FUSED_MATRIX_COUNT).contains(&batch.iter().product());

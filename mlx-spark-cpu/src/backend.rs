@@ -9,7 +9,7 @@ use mlx_spark_array::{
 
 use crate::memory::{HostBuffer, POOL};
 use crate::parallel::{self, Shared};
-use crate::{elementwise, fast, index, random, reduce, scan, simd, sort};
+use crate::{elementwise, fast, index, products, random, reduce, scan, simd, sort};
 
 /// The least that one thread reads from a source: a huge page, so that threads fault on their own.
 const READ_GRAIN: usize = 2 << 20;
@@ -43,7 +43,7 @@ impl Backend for Cpu {
     }
 
     fn supports(&self, op: &FastOp, inputs: &[Array]) -> bool {
-        fast::supports(op, inputs)
+        fast::supports(op, inputs) || products::supports(op, inputs)
     }
 
     fn map(
@@ -116,8 +116,17 @@ fn run(kernel: &Kernel, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
         Kernel::Gather { axis } => index::gather(axis, &inputs[0], &inputs[1..], output)?,
         Kernel::Scatter { op, axis } => index::scatter(op, axis, output, &inputs[1], &inputs[2..])?,
         Kernel::RandomBits(count) => random::bits(count, &inputs[0], output),
+        Kernel::Matmul
+        | Kernel::Conv(_)
+        | Kernel::Fast(
+            FastOp::Attention(_)
+            | FastOp::GatedDelta
+            | FastOp::QuantizedMatmul { .. }
+            | FastOp::Quantize(_)
+            | FastOp::Dequantize(..),
+        ) => products::run(kernel, inputs, outputs)?,
         Kernel::Fast(ref op) => fast::run(op, inputs, output)?,
-        Kernel::Matmul | Kernel::Conv(_) | Kernel::Fft { .. } | Kernel::Linalg(_) => {
+        Kernel::Fft { .. } | Kernel::Linalg(_) => {
             bail!(Unsupported, kernel.name(), "the CPU has no kernel for it")
         }
     }

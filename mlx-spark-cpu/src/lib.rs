@@ -9,6 +9,7 @@ pub mod math;
 mod memory;
 mod number;
 pub mod parallel;
+mod products;
 mod random;
 mod reduce;
 mod scan;

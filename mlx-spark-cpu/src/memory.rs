@@ -134,7 +134,6 @@ pub(crate) fn uninitialised(shape: &[usize], dtype: Dtype) -> Result<Tensor> {
 }
 
 /// `tensor` if it is row-major, or else a copy that is.
-#[allow(dead_code)]
 pub(crate) fn row_major(tensor: &Tensor) -> Result<Tensor> {
     if tensor.is_row_major() {
         return Ok(tensor.clone());

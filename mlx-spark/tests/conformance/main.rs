@@ -3,10 +3,15 @@
 //! The suite runs on the default device, which `MLX_SPARK_DEVICE=cpu` or `gpu` chooses. Its sizes
 //! reach each kernel's tails and splits, and are small enough for the GPU simulator and for qemu.
 
+mod attention;
+mod conv;
 mod elementwise;
+mod gated_delta;
 mod indexing;
 mod layout;
+mod matmul;
 mod memory;
+mod quantized;
 mod random;
 mod reductions;
 mod reference;

@@ -95,7 +95,8 @@ pub(super) fn scatter_jvp(
             let zeros_here = places.gather(&add(&zeros_like(y)?, &is_zero)?)?;
             let others = places.gather(&places.scatter(op, target, &factors)?)? / factors;
             let others = masked(&equal(&zeros_here, &is_zero)?, &others)?;
-            add(&places.scatter(op, &tangents[0], updates)?, &(others * &tangents[1]))
+            let product = places.scatter(op, &Array::constant(1, y.shape(), y.dtype())?, updates)?;
+            add(&(product * &tangents[0]), &(others * &tangents[1]))
         }
     }
 }

@@ -3,10 +3,10 @@
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mlx_spark_array::{Array, Result, Spec, Stream, Trace, unobserved};
+use mlx_spark_array::{Array, Result, Spec, Stream, Trace, ensure, unobserved};
 use mlx_spark_ops::random;
 use mlx_spark_transforms::Graph;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Plan;
 
@@ -169,7 +169,9 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
             Some(entry) => entry,
             None => {
                 self.store().statistics.traces += 1;
-                Arc::new(trace(&signature.arguments, function)?)
+                let entry = trace(&signature.arguments, function)?;
+                check_not_closed_over(&entry.graph, arguments)?;
+                Arc::new(entry)
             }
         };
         if !entry.is_transient() {
@@ -206,6 +208,28 @@ impl<K: Clone + Eq + Hash, T> Store<K, T> {
         self.statistics.evictions += 1;
         self.entries.remove(&oldest).map(|(entry, _)| entry)
     }
+}
+
+/// Refuses a function that reaches one of its own arguments by another way, directly or through
+/// pending work. That use would keep this call's value for ever, which is hardly ever meant.
+fn check_not_closed_over(graph: &Graph, arguments: &[Array]) -> Result<()> {
+    if arguments.iter().any(Array::is_traced) {
+        return Ok(());
+    }
+    let passed: FxHashSet<u64> = arguments.iter().map(Array::id).collect();
+    let (mut stack, mut seen) = (graph.captured.clone(), FxHashSet::default());
+    while let Some(array) = stack.pop() {
+        ensure!(
+            !passed.contains(&array.id()),
+            "compile",
+            "the function also closes over its argument {array:?}, or something computed from it, \
+             which later calls would not update; use the argument, or list that state in `inputs`"
+        );
+        if let Some(node) = array.origin().filter(|_| seen.insert(array.id())) {
+            stack.extend_from_slice(node.inputs());
+        }
+    }
+    Ok(())
 }
 
 /// Traces `function`, with the last of `specs` standing in for the random state.

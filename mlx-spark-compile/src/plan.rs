@@ -1,5 +1,6 @@
 //! A function's final steps, with the moment at which each value is released, and their replay.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -26,6 +27,7 @@ pub struct Plan {
     /// The slots that the steps compute for the caller, each once.
     results: Vec<Slot>,
     outputs: Vec<Output>,
+    traced: Vec<&'static str>,
 }
 
 struct PlannedStep {
@@ -94,6 +96,7 @@ impl Plan {
             steps,
             results,
             outputs,
+            traced: graph.steps.iter().map(|step| step.primitive.name()).collect(),
         }
     }
 
@@ -109,6 +112,17 @@ impl Plan {
             Output::Computed(position) => results[position].clone(),
         };
         Ok(self.outputs.iter().map(output).collect())
+    }
+
+    /// The plan that `primitive` replays, if it is a call of a compiled function.
+    pub fn of(primitive: &Primitive) -> Option<&Self> {
+        let Primitive::Custom(op) = primitive else { return None };
+        (&*op.0 as &dyn Any).downcast_ref::<Replay>().map(|replay| &*replay.0)
+    }
+
+    /// The operations that the function was traced to, in order, before any were merged.
+    pub fn traced_operations(&self) -> &[&'static str] {
+        &self.traced
     }
 
     /// The number of steps, leaving aside views.

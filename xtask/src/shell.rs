@@ -2,7 +2,8 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Instant;
 
 use crate::Result;
 
@@ -37,10 +38,44 @@ pub fn command(program: impl AsRef<OsStr>, args: &[&str]) -> Command {
 pub fn run(command: &mut Command) -> Result {
     let status =
         command.status().map_err(|e| format!("cannot run `{}`: {e}", describe(command)))?;
+    check(command, status)
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+pub fn output(command: &mut Command) -> Result<String> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.map_err(|e| format!("cannot run `{}`: {e}", describe(command)))?;
+    check(command, output.status)?;
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn check(command: &Command, status: ExitStatus) -> Result {
     if status.success() {
         Ok(())
     } else {
         Err(format!("`{}` failed ({status})", describe(command)).into())
+    }
+}
+
+/// Steps that all run even if some fail, so that one run shows every problem.
+#[derive(Default)]
+pub struct Steps {
+    failures: Vec<String>,
+}
+
+impl Steps {
+    /// Runs a step, and reports how long it took.
+    pub fn run(&mut self, name: &str, step: impl FnOnce() -> Result) {
+        eprintln!("== {name}");
+        let (started, outcome) = (Instant::now(), step());
+        let verdict = if outcome.is_ok() { "passed" } else { "FAILED" };
+        eprintln!("== {name}: {verdict} in {:.1?}", started.elapsed());
+        self.failures.extend(outcome.err().map(|error| format!("{name}: {error}")));
+    }
+
+    /// Fails with the error of every step that did.
+    pub fn finish(self) -> Result {
+        if self.failures.is_empty() { Ok(()) } else { Err(self.failures.join("\n").into()) }
     }
 }
 

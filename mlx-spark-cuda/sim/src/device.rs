@@ -128,6 +128,27 @@ impl Device {
         self.streams.submit(stream, Arc::new(work))
     }
 
+    /// Queues a vendor library's computation, which ruins its workspace. Sampling skips the arithmetic.
+    pub fn submit_library(
+        &mut self,
+        name: &'static str,
+        stream: usize,
+        (workspace, bytes): (u64, usize),
+        compute: impl Fn(&mut Memory) -> Result + Send + Sync + 'static,
+    ) -> Result {
+        let work = move |machine: &mut Machine| {
+            if bytes > 0 {
+                machine.memory.write(workspace, bytes)?.fill(u8::MAX);
+            }
+            if machine.settings.sampled_blocks.is_some() {
+                Ok(())
+            } else {
+                compute(&mut machine.memory)
+            }
+        };
+        self.submit(stream, move |machine| work(machine).map_err(|fault| fault.at(name)))
+    }
+
     /// Runs pending work in the way that `progress` chooses, and remembers a fault in it.
     pub fn advance(
         &mut self,

@@ -3,14 +3,16 @@
 //! The algorithm that it offers uses every liberty that the preference grants: it needs the
 //! alignment that was promised and a workspace, and it is valid only for the problem it was found for.
 
-use super::{Code, Out, in_context, put};
+use super::{Code, Out, Statuses, put};
 use crate::device::Device;
-use crate::fault::{Result, Status, ensure, fault};
+use crate::fault::{Fault, Result, ensure, fault};
 use crate::float::Format;
 use crate::memory::Place;
 use crate::vendor::gemm::{Gemm, Operation};
 use crate::vendor::{Element, Layout};
 
+const CUBLAS: Statuses =
+    Statuses { no_context: 1, invalid_handle: 7, invalid_value: 7, not_supported: 15, failed: 13 };
 /// What the search assumes of each matrix unless told otherwise, and what a workspace needs.
 const FULL_ALIGNMENT: u64 = 256;
 const WORKSPACE_BYTES: u64 = 1024;
@@ -35,22 +37,6 @@ struct Heuristic {
     state: Code,
     waves: f32,
     reserved: [i32; 4],
-}
-
-/// Makes a call, and turns the driver's code into a `cublasStatus_t`.
-fn library_call(name: &str, body: impl FnOnce(&mut Device) -> Result) -> Code {
-    let code = in_context(name, body);
-    let statuses = [
-        (Status::InvalidContext, 1),
-        (Status::InvalidValue, 7),
-        (Status::InvalidHandle, 7),
-        (Status::NotSupported, 15),
-    ];
-    let execution_failed = if code == 0 { 0 } else { 13 };
-    statuses
-        .into_iter()
-        .find(|(status, _)| *status as Code == code)
-        .map_or(execution_failed, |(_, status)| status)
 }
 
 /// The value of an attribute, which must have exactly the size that the header gives it.
@@ -78,7 +64,7 @@ impl Attribute {
     }
 }
 
-fn unknown_attribute(attribute: u32) -> crate::fault::Fault {
+fn unknown_attribute(attribute: u32) -> Fault {
     fault!(NotSupported, "the simulator does not know attribute {attribute}")
 }
 
@@ -98,12 +84,12 @@ extern "C" fn cublasLtGetVersion() -> usize {
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasLtCreate(library: Out<usize>) -> Code {
-    library_call("cublasLtCreate", |device| put(library, device.objects.insert(Library)))
+    CUBLAS.call("cublasLtCreate", |device| put(library, device.objects.insert(Library)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasLtMatmulDescCreate(operation: Out<usize>, compute: u32, scale: u32) -> Code {
-    library_call("cublasLtMatmulDescCreate", |device| {
+    CUBLAS.call("cublasLtMatmulDescCreate", |device| {
         let compute = match compute {
             68 | 69 => Format::F32,
             70 | 71 => Format::F64,
@@ -132,7 +118,7 @@ unsafe extern "C" fn cublasLtMatmulDescSetAttribute(
     value: *const u8,
     len: usize,
 ) -> Code {
-    library_call("cublasLtMatmulDescSetAttribute", |device| {
+    CUBLAS.call("cublasLtMatmulDescSetAttribute", |device| {
         // Attributes 3 and 4 are the operations on A and B.
         let transposed = &mut device.objects.get::<Operation>(operation)?.transposed;
         let transposed = transposed
@@ -154,7 +140,7 @@ extern "C" fn cublasLtMatrixLayoutCreate(
     columns: usize,
     leading: i64,
 ) -> Code {
-    library_call("cublasLtMatrixLayoutCreate", |device| {
+    CUBLAS.call("cublasLtMatrixLayoutCreate", |device| {
         let sizes = 1..=i32::MAX as usize;
         ensure!(
             sizes.contains(&rows) && sizes.contains(&columns),
@@ -188,7 +174,7 @@ unsafe extern "C" fn cublasLtMatrixLayoutSetAttribute(
     value: *const u8,
     len: usize,
 ) -> Code {
-    library_call("cublasLtMatrixLayoutSetAttribute", |device| {
+    CUBLAS.call("cublasLtMatrixLayoutSetAttribute", |device| {
         let (layout, value) = (device.objects.get::<Layout>(layout)?, Attribute { value, len });
         // SAFETY: the caller gives the size of its value.
         unsafe {
@@ -205,7 +191,7 @@ unsafe extern "C" fn cublasLtMatrixLayoutSetAttribute(
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasLtMatmulPreferenceCreate(preference: Out<usize>) -> Code {
-    library_call("cublasLtMatmulPreferenceCreate", |device| {
+    CUBLAS.call("cublasLtMatmulPreferenceCreate", |device| {
         put(
             preference,
             device
@@ -222,7 +208,7 @@ unsafe extern "C" fn cublasLtMatmulPreferenceSetAttribute(
     value: *const u8,
     len: usize,
 ) -> Code {
-    library_call("cublasLtMatmulPreferenceSetAttribute", |device| {
+    CUBLAS.call("cublasLtMatmulPreferenceSetAttribute", |device| {
         let (preference, value) =
             (device.objects.get::<Preference>(preference)?, Attribute { value, len });
         // SAFETY: the caller gives the size of its value.
@@ -250,7 +236,7 @@ macro_rules! destructors {
         extern "C" fn $name(handle: usize) -> Code {
             // These objects live on the host, so they need no context.
             let code = super::with_device(stringify!($name), |device| device.objects.remove::<$object>(handle));
-            if code == 0 { 0 } else { 7 }
+            if code == 0 { 0 } else { CUBLAS.invalid_handle }
         }
     )+};
 }
@@ -275,7 +261,7 @@ extern "C" fn cublasLtMatmulAlgoGetHeuristic(
     results: Out<Heuristic>,
     found: Out<i32>,
 ) -> Code {
-    library_call("cublasLtMatmulAlgoGetHeuristic", |device| {
+    CUBLAS.call("cublasLtMatmulAlgoGetHeuristic", |device| {
         ensure!(wanted > 0, InvalidValue, "no algorithm was asked for");
         let (gemm, preference) = (
             device.gemm(library, operation, [a, b, c, d])?,
@@ -308,7 +294,7 @@ unsafe extern "C" fn cublasLtMatmul(
     workspace_bytes: u64,
     stream: usize,
 ) -> Code {
-    library_call("cublasLtMatmul", |device| {
+    CUBLAS.call("cublasLtMatmul", |device| {
         let (gemm, matrices) = (
             device.gemm(library, operation, [a_layout, b_layout, c_layout, d_layout])?,
             [a, b, c, d],
@@ -356,15 +342,11 @@ unsafe extern "C" fn cublasLtMatmul(
                 scale.decode(unsafe { std::slice::from_raw_parts(value, scale.bytes()) });
             [(); 2].map(|()| parts.next().unwrap_or_default())
         });
-        device.submit(stream, move |machine| {
-            if needed > 0 {
-                machine.memory.write(workspace, needed as usize)?.fill(u8::MAX);
-            }
-            if machine.settings.sampled_blocks.is_some() {
-                return Ok(());
-            }
-            gemm.run(&mut machine.memory, matrices, alpha, beta)
-                .map_err(|fault| fault.at("cublasLtMatmul"))
-        })
+        device.submit_library(
+            "cublasLtMatmul",
+            stream,
+            (workspace, needed as usize),
+            move |memory| gemm.run(memory, matrices, alpha, beta),
+        )
     })
 }

@@ -8,6 +8,8 @@
 mod context;
 mod control;
 mod cublaslt;
+mod cufft;
+mod cusolver;
 mod launch;
 mod memory;
 mod stream;
@@ -80,4 +82,29 @@ fn in_context(name: &str, body: impl FnOnce(&mut Device) -> Result) -> Code {
         ensure!(CONTEXT.get() != 0, InvalidContext, "this thread has no current context");
         device.sticky.clone().map_or_else(|| body(device), Err)
     })
+}
+
+/// The codes with which a vendor library reports each kind of fault.
+struct Statuses {
+    no_context: Code,
+    invalid_handle: Code,
+    invalid_value: Code,
+    not_supported: Code,
+    failed: Code,
+}
+
+impl Statuses {
+    /// Makes a call of the library.
+    fn call(&self, name: &str, body: impl FnOnce(&mut Device) -> Result) -> Code {
+        let code = in_context(name, body);
+        let translations = [
+            (0, 0),
+            (Status::NotInitialized as Code, self.no_context),
+            (Status::InvalidContext as Code, self.no_context),
+            (Status::InvalidHandle as Code, self.invalid_handle),
+            (Status::InvalidValue as Code, self.invalid_value),
+            (Status::NotSupported as Code, self.not_supported),
+        ];
+        translations.into_iter().find(|(from, _)| *from == code).map_or(self.failed, |(_, to)| to)
+    }
 }

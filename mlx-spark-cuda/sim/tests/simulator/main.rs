@@ -4,6 +4,8 @@
 
 mod counters;
 mod cublaslt;
+mod cufft;
+mod cusolver;
 mod driver;
 mod gpu;
 mod instructions;

@@ -43,14 +43,34 @@ reductions! {
     sum Sum total_dtype;
     /// The product over `axis`. Booleans and integers narrower than 32 bits are widened to 32 bits.
     prod Prod total_dtype;
-    /// The largest element over `axis`, or NaN if there is one.
-    max Max |dtype| dtype;
-    /// The smallest element over `axis`, or NaN if there is one.
-    min Min |dtype| dtype;
+
     /// Whether every element over `axis` is non-zero.
     all Min |_| Dtype::Bool;
     /// Whether any element over `axis` is non-zero.
     any Max |_| Dtype::Bool;
+}
+
+fn extreme(
+    name: &'static str,
+    op: ReduceOp,
+    a: &Array,
+    axis: Axes,
+    keepdims: bool,
+) -> Result<Array> {
+    let axes = axis.sorted(name, a.ndim())?;
+    let has_elements = unobserved(|| axes.iter().all(|&axis| a.shape()[axis] > 0));
+    ensure!(has_elements, name, "axes {axes:?} of shape {:?} hold no elements", a.shape());
+    reduce(op, a, &axes, a.dtype(), keepdims)
+}
+
+/// The largest element over `axis`, or NaN if there is one.
+pub fn max(a: &Array, axis: impl Into<Axes>, keepdims: bool) -> Result<Array> {
+    extreme("max", ReduceOp::Max, a, axis.into(), keepdims)
+}
+
+/// The smallest element over `axis`, or NaN if there is one.
+pub fn min(a: &Array, axis: impl Into<Axes>, keepdims: bool) -> Result<Array> {
+    extreme("min", ReduceOp::Min, a, axis.into(), keepdims)
 }
 
 /// The smallest and the largest element over `axis`.

@@ -10,6 +10,10 @@ fn positions(m: usize) -> Result<Array> {
 }
 
 fn cosine_sum(m: usize, weights: &[f64]) -> Result<Array> {
+    if m == 1 {
+        // The weights sum to 1 only before rounding.
+        return ones(&[1], None);
+    }
     let x = positions(m)?;
     weights.iter().enumerate().try_fold(zeros(&[], None)?, |total, (k, &weight)| {
         add(total, multiply(cos(&multiply(&x, PI * k as f64)?)?, weight)?)

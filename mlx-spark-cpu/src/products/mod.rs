@@ -27,7 +27,7 @@ use crate::memory::row_major;
 pub fn supports(op: &FastOp, inputs: &[Array]) -> bool {
     match op {
         FastOp::Dequantize(_, dtype) => *dtype != Dtype::F64,
-        FastOp::Quantize(format) if format.mode != QuantMode::Affine => false,
+        FastOp::Quantize(format) if format.mode != QuantMode::Affine || format.bits == 1 => false,
         FastOp::Quantize(_)
         | FastOp::Attention(_)
         | FastOp::GatedDelta

@@ -1,5 +1,7 @@
 //! Chooses the order of contractions greedily.
 
+use std::collections::BTreeSet;
+
 use super::parse::{Equation, Label};
 
 /// One contraction. Its operands leave the list and its result is appended.
@@ -23,7 +25,7 @@ impl Equation {
     /// Repeatedly contracts the pair that frees the most memory, or on a tie does least work.
     /// Outer products wait until nothing else is left.
     pub fn plan(&self) -> Vec<Step> {
-        let mut pending = self.inputs.clone();
+        let mut pending: Vec<Vec<Label>> = self.inputs.iter().map(distinct).collect();
         if pending.len() == 1 {
             return vec![self.step(&pending, vec![0])];
         }
@@ -56,9 +58,7 @@ impl Equation {
     }
 
     fn step(&self, pending: &[Vec<Label>], positions: Vec<usize>) -> Step {
-        let mut labels: Vec<Label> = positions.iter().flat_map(|&p| &pending[p]).copied().collect();
-        labels.sort_unstable();
-        labels.dedup();
+        let labels = distinct(positions.iter().flat_map(|&p| &pending[p]));
         let needed = |label: &Label| {
             let mut others = (0..pending.len()).filter(|p| !positions.contains(p));
             self.output.contains(label) || others.any(|p| pending[p].contains(label))
@@ -72,4 +72,8 @@ impl Equation {
     fn size(&self, labels: &[Label]) -> f64 {
         labels.iter().map(|&label| self.sizes[label] as f64).product()
     }
+}
+
+fn distinct<'a>(labels: impl IntoIterator<Item = &'a Label>) -> Vec<Label> {
+    labels.into_iter().copied().collect::<BTreeSet<_>>().into_iter().collect()
 }

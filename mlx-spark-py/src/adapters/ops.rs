@@ -20,20 +20,22 @@ fn is_single(object: &Bound<'_, PyAny>) -> bool {
     object.len().is_err()
 }
 
-/// The numbers from `start` (0 if only one bound is given) up to `stop`, `step` apart.
+/// The numbers from `start` up to `stop`, `step` apart. A first positional argument is `start`, or
+/// if it is the only bound it is `stop` and the numbers start from 0.
 ///
 /// The dtype defaults to `float32` if any argument is a float, and otherwise to `int32`, or to
 /// `int64` if an argument needs it.
 pub fn arange(
+    bound: Option<Scalar>,
     start: Option<Scalar>,
     stop: Option<Scalar>,
     step: Option<Scalar>,
     dtype: Option<Dtype>,
 ) -> Result<Array> {
-    let (start, stop) = match (start, stop) {
-        (Some(start), Some(stop)) => (start, stop),
-        (None, Some(stop)) | (Some(stop), None) => (Scalar::Int(0), stop),
-        (None, None) => raise!(PyTypeError, "[arange] missing argument 'stop'"),
+    let (start, stop) = match (bound, start, stop) {
+        (Some(start), None, Some(stop)) | (None, Some(start), Some(stop)) => (start, stop),
+        (Some(stop), None, None) | (None, None, Some(stop)) => (Scalar::Int(0), stop),
+        _ => raise!(PyTypeError, "[arange] give stop, or start and stop"),
     };
     Ok(ops::arange(start, stop, step.unwrap_or(Scalar::Int(1)), dtype)?)
 }

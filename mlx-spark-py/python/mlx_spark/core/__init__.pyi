@@ -569,8 +569,9 @@ def ones_like(a: array, /, dtype: Dtype | None = None, *, stream: StreamOrDevice
 def full_like(a: array, vals: scalar | array, dtype: Dtype | None = None, *, stream: StreamOrDevice = None) -> array:
     """An array filled with `vals`, with the shape of `a` and by default its dtype."""
 
-def arange(start: int | float | None = None, stop: int | float | None = None, step: int | float | None = None, dtype: Dtype | None = None, *, stream: StreamOrDevice = None) -> array:
-    """The numbers from `start` (0 if only one bound is given) up to `stop`, `step` apart.
+def arange(bound: scalar | None = None, /, stop: scalar | None = None, step: scalar | None = None, dtype: Dtype | None = None, *, start: scalar | None = None, stream: StreamOrDevice = None) -> array:
+    """The numbers from `start` up to `stop`, `step` apart. A first positional argument is `start`, or
+    if it is the only bound it is `stop` and the numbers start from 0.
 
     The dtype defaults to `float32` if any argument is a float, and otherwise to `int32`, or to
     `int64` if an argument needs it."""

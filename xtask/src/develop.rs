@@ -11,7 +11,11 @@ use crate::shell::{command, root, run, target};
 pub fn build(cargo_args: &[&str]) -> Result<PathBuf> {
     let mut cargo = command("cargo", &["build", "--package=mlx-spark-py", "--no-default-features"]);
     run(cargo.args(cargo_args))?;
-    let profile = if cargo_args.contains(&"--release") { "release" } else { "debug" };
+    install(if cargo_args.contains(&"--release") { "release" } else { "debug" })
+}
+
+/// Puts the extension that was last built in `profile` into the Python source tree, which it returns.
+pub fn install(profile: &str) -> Result<PathBuf> {
     let tree = root().join("mlx-spark-py/python");
     // Renaming leaves the old file intact for any interpreter that has it loaded.
     let staged = tree.join("mlx_spark/staged.so");

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::shell::{Steps, command, output, run, target};
-use crate::{Result, sim, tools};
+use crate::{Result, develop, sim, tools};
 
 /// Where a test program runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +27,8 @@ const GPU_SUITES: &[(&str, Devices)] = &[
     ("conformance", Devices::Both),
 ];
 
+/// The selection that every build of the host's tests shares.
+const WHOLE: [&str; 2] = ["--workspace", "--all-features"];
 const AARCH64: &str = "aarch64-unknown-linux-gnu";
 
 struct Suite {
@@ -56,18 +58,21 @@ impl Suite {
             .current_dir(&self.package)
             .env("CARGO_MANIFEST_DIR", &self.package)
             .env("MLX_SPARK_DEVICE", device);
-        program.envs(libraries.map(|path| ("LD_LIBRARY_PATH", path)));
+        if let Some(libraries) = libraries {
+            // Compiled kernels stay out of the user's own cache.
+            program
+                .env("LD_LIBRARY_PATH", libraries)
+                .env("MLX_SPARK_CACHE", target().join("cache"));
+        }
         steps.run(&format!("{} on the {device}", self.name), || run(&mut program));
     }
 }
 
 fn build() -> Result<Vec<Suite>> {
     // Not --all-targets, which would also build each library as a benchmark.
-    let mut cargo = command(
-        "cargo",
-        &["build", "--workspace", "--locked", "--lib", "--bins", "--tests", "--examples"],
-    );
-    let messages = output(cargo.arg("--message-format=json-render-diagnostics"))?;
+    let mut cargo =
+        command("cargo", &["build", "--locked", "--lib", "--bins", "--tests", "--examples"]);
+    let messages = output(cargo.args(WHOLE).arg("--message-format=json-render-diagnostics"))?;
     let messages: Vec<Value> =
         messages.lines().map(serde_json::from_str).collect::<serde_json::Result<_>>()?;
     let suites: Vec<Suite> = messages.iter().filter_map(Suite::from_message).collect();
@@ -77,15 +82,20 @@ fn build() -> Result<Vec<Suite>> {
     }
 }
 
-/// Runs every test on the CPU, and then those of the GPU under the simulator.
+/// Runs the Rust and Python tests on the CPU, and then those of the GPU under the simulator.
 pub fn everything() -> Result {
     let (suites, libraries, mut steps) = (build()?, sim::library_path()?, Steps::default());
     for suite in suites.iter().filter(|suite| suite.devices() != Devices::Gpu) {
         suite.run(&mut steps, "cpu", None);
     }
     steps.run("examples in the documentation", || {
-        run(command("cargo", &["test", "--workspace", "--doc", "--quiet"])
+        run(command("cargo", &["test", "--doc", "--quiet"])
+            .args(WHOLE)
             .env("MLX_SPARK_DEVICE", "cpu"))
+    });
+    steps.run("Python", || {
+        let mut pytest = command(tools::python()?, &["-m", "pytest", "--quiet"]);
+        run(pytest.env("PYTHONPATH", develop::install("debug")?).env("MLX_SPARK_DEVICE", "cpu"))
     });
     for suite in suites.iter().filter(|suite| suite.devices() != Devices::Cpu) {
         suite.run(&mut steps, "gpu", Some(&libraries));

@@ -28,7 +28,15 @@ pub fn run() -> Result {
     ];
     steps.run("cargo-deny", || shell::run(&mut command(tools::cargo_deny()?, &deny)));
     steps.run("clippy", || {
-        cargo(&["clippy", "--workspace", "--locked", "--all-targets", "--", "--deny=warnings"])
+        cargo(&[
+            "clippy",
+            "--workspace",
+            "--locked",
+            "--all-features",
+            "--all-targets",
+            "--",
+            "--deny=warnings",
+        ])
     });
     steps.finish()
 }

@@ -133,7 +133,8 @@ pub struct Multiprocessor {
 }
 
 impl Multiprocessor {
-    /// Runs `blocks` evenly spaced blocks of a launch, adding to `counters` if there are any.
+    /// Runs `blocks` blocks of a launch, spread evenly from its first to its last, and adds to
+    /// `counters` if there are any.
     pub fn run(
         &mut self,
         launch: &Launch,
@@ -161,7 +162,8 @@ impl Multiprocessor {
         };
         // Hardware promises no order, and the last block first is the one that a mistake least expects.
         for sample in (0..blocks).rev() {
-            let index = u128::from(sample) * u128::from(launch.blocks()) / u128::from(blocks);
+            let index = u128::from(sample) * u128::from(launch.blocks() - 1)
+                / u128::from(blocks - 1).max(1);
             launch.run_block(&mut context, warps, coordinates(index as u64, launch.grid))?;
             warps.iter_mut().for_each(|warp| warp.abandon_copies(&mut context));
             if let Some(counters) = &mut context.counters {

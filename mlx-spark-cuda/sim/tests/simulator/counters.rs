@@ -62,3 +62,12 @@ fn sampling_scales_the_counts_and_kernels_are_listed_once() {
     assert_eq!([&half["blocks"], &half["blocks_run"], &half["threads"]], [4, 2, 32]);
     assert_eq!(launched, "k\n");
 }
+
+#[test]
+fn a_sample_reaches_from_the_first_block_to_the_last() {
+    let gpu = Gpu::with("BLOCKS=3");
+    let (kernel, ran) =
+        (gpu.kernel("KERNEL k(int* ran) { ran[blockIdx.x] = 1; }"), gpu.upload(&[0i32; 7]));
+    ok(kernel.sized(7, 1).run(&[ran]));
+    assert_eq!(gpu.download::<i32>(ran, 7), [1, 0, 0, 1, 0, 0, 1]);
+}

@@ -12,6 +12,8 @@
 //! # Ok::<(), mlx_spark::Error>(())
 //! ```
 
+#[cfg(feature = "cli")]
+pub mod cli;
 mod init;
 
 pub use init::{init, init_on};
@@ -24,4 +26,6 @@ pub use mlx_spark_nn as nn;
 pub use mlx_spark_ops as ops;
 pub use mlx_spark_optim as optim;
 pub use mlx_spark_quant as quant;
+#[cfg(feature = "qwen")]
+pub use mlx_spark_qwen as qwen;
 pub use mlx_spark_transforms as transforms;

@@ -38,7 +38,9 @@ impl Array {
         primitive: impl Into<Primitive>,
         inputs: impl IntoIterator<Item = &'a Array>,
     ) -> Result<Vec<Self>> {
-        Ok(Self::build(primitive.into(), inputs.into_iter().cloned().collect(), None)?.into_vec())
+        let mut outputs = Outputs::new();
+        Self::build(primitive.into(), inputs.into_iter().cloned().collect(), None, &mut outputs)?;
+        Ok(outputs.into_vec())
     }
 
     /// Applies a user's primitive, on the current stream.
@@ -80,17 +82,19 @@ impl Array {
         inputs: Inputs,
         trace: Option<&Arc<TraceState>>,
     ) -> Result<Self> {
-        let name = primitive.name();
-        let mut outputs = Self::build(primitive, inputs, trace)?;
+        let (name, mut outputs) = (primitive.name(), Outputs::new());
+        Self::build(primitive, inputs, trace, &mut outputs)?;
         ensure!(outputs.len() == 1, name, "has {} outputs; use Array::apply_many", outputs.len());
         Ok(outputs.swap_remove(0))
     }
 
+    #[inline(always)]
     fn build(
         primitive: Primitive,
         inputs: Inputs,
         trace: Option<&Arc<TraceState>>,
-    ) -> Result<Outputs> {
+        arrays: &mut Outputs,
+    ) -> Result<()> {
         let specs = unobserved(|| primitive.infer(&inputs))?;
         let inherited = inputs.iter().filter_map(|input| input.0.trace.as_ref());
         let trace = inherited
@@ -98,19 +102,21 @@ impl Array {
             .filter(|trace| trace.is_live())
             .min_by_key(|trace| trace.first_id);
         let id = next_id(specs.len());
-        let new_value = |(id, spec): (u64, &Spec)| {
+        let mut outputs = SmallVec::new();
+        for (id, spec) in (id..).zip(&specs) {
             let spec = Spec::new(&spec.shape, spec.dtype);
-            Self(Arc::new(Value { id, spec, trace: trace.cloned(), state: Mutex::default() }))
-        };
-        let arrays: Outputs = (id..).zip(&specs).map(new_value).collect();
-        let outputs = arrays.iter().map(|array| Arc::downgrade(&array.0)).collect();
+            let value =
+                Arc::new(Value { id, spec, trace: trace.cloned(), state: Mutex::default() });
+            outputs.push(Arc::downgrade(&value));
+            arrays.push(Self(value));
+        }
         let (stream, status) = (Stream::current(), AtomicU32::default());
         let node = Arc::new(Node { primitive, stream, inputs, specs, outputs, id, status });
         if let Some((last, others)) = arrays.split_last() {
             others.iter().for_each(|array| array.state().node = Some(node.clone()));
             last.state().node = Some(node);
         }
-        Ok(arrays)
+        Ok(())
     }
 
     #[inline]

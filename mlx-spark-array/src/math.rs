@@ -23,6 +23,7 @@ impl ArrayLike {
     }
 
     /// The value as `dtype`. A plain integer that does not fit is an error of `op`.
+    #[inline]
     pub fn into_dtype(self, op: &'static str, dtype: Dtype) -> Result<Array> {
         match self {
             Self::Array(array) if array.dtype() == dtype => Ok(array),

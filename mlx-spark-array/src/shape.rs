@@ -28,7 +28,7 @@ impl Spec {
     /// A spec with a copy of `shape`.
     #[inline]
     pub fn new(shape: &[usize], dtype: Dtype) -> Self {
-        Self { shape: Shape::from_slice(shape), dtype }
+        Self { shape: copied(shape), dtype }
     }
 
     /// The number of elements.
@@ -57,6 +57,24 @@ impl Spec {
     }
 }
 
+/// `list` as a [`Shape`] or [`Strides`]. For the usual few axes this beats a call of `memcpy`.
+#[inline]
+pub(crate) fn copied<T: Copy + Default>(list: &[T]) -> SmallVec<[T; 4]> {
+    if list.len() > 4 {
+        return SmallVec::from_slice(list);
+    }
+    SmallVec::from_buf_and_len(
+        std::array::from_fn(|i| list.get(i).copied().unwrap_or_default()),
+        list.len(),
+    )
+}
+
+/// Whether two shapes are equal, likewise without a call.
+#[inline]
+pub(crate) fn same(a: &[usize], b: &[usize]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
+}
+
 /// The number of elements, if the non-empty axes multiply to at most 2^59.
 pub fn checked_size(shape: &[usize]) -> Option<usize> {
     let extent = shape.iter().try_fold(1usize, |total, &size| total.checked_mul(size.max(1)))?;
@@ -64,10 +82,16 @@ pub fn checked_size(shape: &[usize]) -> Option<usize> {
 }
 
 /// The strides of a dense array whose last axis varies fastest.
+#[inline]
 pub fn row_major(shape: &[usize]) -> Strides {
-    let mut strides = Strides::from_elem(1, shape.len());
-    for axis in (1..shape.len()).rev() {
-        strides[axis - 1] = strides[axis] * shape[axis].max(1) as isize;
+    let mut strides = match shape.len() {
+        rank @ 0..=4 => Strides::from_buf_and_len([1; 4], rank),
+        rank => Strides::from_elem(1, rank),
+    };
+    let mut next = 1;
+    for (stride, &size) in strides.iter_mut().zip(shape).rev() {
+        *stride = next;
+        next *= size.max(1) as isize;
     }
     strides
 }

@@ -9,7 +9,6 @@ use crate::shape::{self, row_major};
 use crate::{Axes, Buffer, Device, Dtype, Result, Shape, Spec, Strides, Window, ensure};
 
 /// A strided view of a [`Buffer`]. Every element that it addresses lies inside the buffer.
-#[derive(Clone)]
 pub struct Tensor {
     buffer: Arc<dyn Buffer>,
     dtype: Dtype,
@@ -46,13 +45,7 @@ impl Tensor {
 
     /// A view of a new buffer of at least `spec.nbytes()`; `strides` address it densely.
     pub(crate) fn dense(buffer: Arc<dyn Buffer>, spec: &Spec, strides: Strides) -> Self {
-        Self {
-            buffer,
-            dtype: spec.dtype,
-            shape: Shape::from_slice(&spec.shape),
-            strides,
-            offset: 0,
-        }
+        Self { buffer, dtype: spec.dtype, shape: shape::copied(&spec.shape), strides, offset: 0 }
     }
 
     /// The element type.
@@ -187,18 +180,26 @@ impl Tensor {
     /// If the view does not broadcast to `shape`.
     #[must_use]
     pub fn broadcast_to(mut self, shape: &[usize]) -> Self {
-        if *self.shape == *shape {
-            return self;
+        self.expand(shape);
+        self
+    }
+
+    /// [`Tensor::broadcast_to`] in place.
+    #[inline]
+    pub(crate) fn expand(&mut self, shape: &[usize]) {
+        if shape::same(&self.shape, shape) {
+            return;
         }
         assert!(
             shape::broadcasts_to(&self.shape, shape),
             "{self:?} does not broadcast to {shape:?}"
         );
-        let mut strides = Strides::from_elem(0, shape.len() - self.ndim());
-        let kept = self.shape.iter().zip(&self.strides);
-        strides.extend(kept.map(|(&size, &stride)| if size == 1 { 0 } else { stride }));
-        (self.shape, self.strides) = (Shape::from_slice(shape), strides);
-        self
+        let mut strides = Strides::from_elem(0, shape.len());
+        let kept = self.shape.iter().zip(&self.strides).rev();
+        for (new, (&size, &stride)) in strides.iter_mut().rev().zip(kept) {
+            *new = if size == 1 { 0 } else { stride };
+        }
+        (self.shape, self.strides) = (shape::copied(shape), strides);
     }
 
     /// The view whose axis `i` is this one's axis `order[i]`.
@@ -288,6 +289,15 @@ pub(crate) fn reach(shape: &[usize], strides: &[isize]) -> (i128, i128) {
         let extent = (size as i128 - 1) * stride as i128;
         (low + extent.min(0), high + extent.max(0))
     })
+}
+
+impl Clone for Tensor {
+    /// Copies the lists as bytes, which a derived clone would do element by element.
+    #[inline]
+    fn clone(&self) -> Self {
+        let (shape, strides) = (shape::copied(&self.shape), shape::copied(&self.strides));
+        Self { buffer: self.buffer.clone(), shape, strides, ..*self }
+    }
 }
 
 impl fmt::Debug for Tensor {

@@ -44,8 +44,8 @@ impl Claim {
         }
     }
 
-    /// Marks the node as computed. Its outputs must hold their outcomes.
-    pub fn finish(mut self) {
+    /// Marks the node as computed, from when the claim is dropped. Its outputs hold their outcomes.
+    pub fn finish(&mut self) {
         self.finished = true;
     }
 }

@@ -3,38 +3,15 @@
 use std::sync::LazyLock;
 use std::sync::atomic::Ordering::Relaxed;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::Checks;
-use crate::shape::row_major;
+use super::operands::{Operands, Tensors};
+use super::{Checks, Operand};
+use crate::shape::{row_major, same};
 use crate::{
-    Array, Backend, Error, FastOp, Kernel, Primitive, Program, Register, Result, Shape, Spec, Step,
-    Stream, Tensor, Window, bail, ensure, error,
+    Array, Backend, Error, FastOp, Kernel, Primitive, Program, Register, Result, Spec, Step,
+    Stream, Strides, Tensor, Window, bail, ensure, error,
 };
-
-/// The outputs of one primitive.
-pub(super) type Tensors = SmallVec<[Tensor; 1]>;
-type Operands = SmallVec<[Operand; 3]>;
-
-/// A computed input.
-pub struct Operand {
-    /// The value.
-    pub tensor: Tensor,
-    /// Whether nothing will read the buffer again, so that an output may overwrite it.
-    pub donated: bool,
-}
-
-impl Operand {
-    /// An input that must stay intact.
-    pub fn shared(tensor: Tensor) -> Self {
-        Self { tensor, donated: false }
-    }
-
-    /// An input that its holder is done with. It is donated unless another view has its buffer.
-    pub fn last_use(tensor: Tensor) -> Self {
-        Self { donated: tensor.is_sole_owner(), tensor }
-    }
-}
 
 /// The state of one evaluation, through which all device work goes.
 pub struct Executor {
@@ -59,10 +36,6 @@ impl Executor {
 
     pub(super) fn start_node(&mut self) {
         (self.checks, self.overwritten) = (Checks::default(), false);
-    }
-
-    pub(super) fn checks(&self) -> &Checks {
-        &self.checks
     }
 
     /// Whether the current node has been given an input's memory to write to.
@@ -109,137 +82,129 @@ impl Executor {
         primitive: &Primitive,
         inputs: impl IntoIterator<Item = Operand>,
         outputs: &[Spec],
-    ) -> Result<SmallVec<[Tensor; 1]>> {
-        let mut operands: Operands = inputs.into_iter().collect();
-        for operand in
-            operands.iter_mut().filter(|operand| operand.tensor.device() != stream.device())
-        {
-            *operand = Operand::last_use(self.transfer(&operand.tensor, stream)?);
+    ) -> Result<SmallVec<[Tensor; 3]>> {
+        let (mut operands, mut results) = (Operands::default(), Tensors::new());
+        for Operand { tensor, donated } in inputs {
+            match tensor.device() == stream.device() {
+                true => operands.push(tensor, donated),
+                false => operands.push(self.transfer(&tensor, stream)?, true),
+            }
         }
-        self.apply(stream, primitive, operands, outputs)
+        self.apply(stream, primitive, &mut operands, outputs, &mut results)?;
+        Ok(results)
     }
 
+    /// Runs `primitive` and appends its results to `outputs`.
     pub(super) fn apply(
         &mut self,
         stream: Stream,
         primitive: &Primitive,
-        mut inputs: Operands,
+        inputs: &mut Operands,
         specs: &[Spec],
-    ) -> Result<Tensors> {
-        let output = match primitive {
+        outputs: &mut Tensors,
+    ) -> Result<()> {
+        match primitive {
             Primitive::Constant(spec, bits) => {
-                return self.map(
+                self.map(
                     stream,
                     &Program::single(Step::Constant(*bits), spec.dtype),
                     inputs,
                     specs,
-                );
+                    outputs,
+                )?;
             }
             Primitive::Map(op) => {
                 let mut program = Program::default();
-                let load =
-                    |(i, input): (u8, &Operand)| program.push(Step::Input(i), input.tensor.dtype());
-                let arguments: SmallVec<[Register; 3]> = (0..).zip(&inputs).map(load).collect();
+                let load = |(i, input): (u8, &Tensor)| program.push(Step::Input(i), input.dtype());
+                let arguments: SmallVec<[Register; 3]> =
+                    (0..).zip(&inputs.tensors).map(load).collect();
                 let result = program.push(Step::apply(*op, &arguments), specs[0].dtype);
                 program.outputs.push(result);
-                return self.map(stream, &program, inputs, specs);
+                self.map(stream, &program, inputs, specs, outputs)?;
             }
-            Primitive::Fused(_, program) => return self.map(stream, program, inputs, specs),
-            Primitive::Kernel(kernel) => return self.kernel(stream, kernel, inputs, specs),
+            Primitive::Fused(_, program) => self.map(stream, program, inputs, specs, outputs)?,
+            Primitive::Kernel(kernel) => self.kernel(stream, kernel, inputs, specs, outputs)?,
             Primitive::Custom(op) => {
-                let outputs = op.eval(self, stream, inputs.into_vec(), specs)?;
+                outputs.extend(op.eval(self, stream, inputs.drain().collect(), specs)?);
                 let as_inferred = outputs.iter().map(Tensor::spec).eq(specs.iter().cloned());
                 ensure!(as_inferred, op.name(), "computed {outputs:?} after inferring {specs:?}");
-                return Ok(outputs.into());
             }
             Primitive::Placeholder(_) => bail!(Value, "eval", "a placeholder has no value"),
             Primitive::View(view) => {
-                self.view(stream, view, inputs.swap_remove(0).tensor, &specs[0])?
+                outputs.push(self.view(stream, view, &inputs.tensors[0], &specs[0])?)
             }
             Primitive::SliceUpdate(window) => {
-                let target = self.writable(stream, inputs.swap_remove(0))?;
-                self.copy(stream, inputs.swap_remove(0).tensor, target.window(window))?;
-                target
+                outputs.push(self.writable(stream, inputs)?);
+                self.copy(stream, inputs.tensors[1].clone(), outputs[0].window(window))?;
             }
             Primitive::Concatenate(axis) => {
-                let output = Self::allocate(stream, &specs[0])?;
+                outputs.push(Self::allocate(stream, &specs[0])?);
                 let mut start = 0;
-                for Operand { tensor, .. } in inputs {
-                    let range = start..start + tensor.shape()[*axis];
+                for part in inputs.tensors.drain(..) {
+                    let range = start..start + part.shape()[*axis];
                     start = range.end;
                     self.copy(
                         stream,
-                        tensor,
-                        output.window(&Window::along(output.shape(), *axis, range)),
+                        part,
+                        outputs[0].window(&Window::along(&specs[0].shape, *axis, range)),
                     )?;
                 }
-                output
             }
             Primitive::Load(spec, source) => {
-                let output = Self::allocate(stream, spec)?;
-                if output.size() > 0 {
-                    self.backend(stream)?.write(stream, &output, &**source)?;
+                outputs.push(Self::allocate(stream, spec)?);
+                if spec.size() > 0 {
+                    self.backend(stream)?.write(stream, &outputs[0], &**source)?;
                 }
-                output
             }
-        };
-        Ok(smallvec![output])
+        }
+        Ok(())
     }
 
     pub(super) fn map(
         &mut self,
         stream: Stream,
         program: &Program,
-        mut inputs: Operands,
+        inputs: &mut Operands,
         specs: &[Spec],
-    ) -> Result<Tensors> {
-        let shape = &specs[0].shape;
-        // Outputs take the layout of the full-size inputs, so that a transposed input is read in order.
-        let full = |input: &&Operand| {
-            input.tensor.shape() == &**shape && !input.tensor.strides().contains(&0)
-        };
-        let leader = inputs.iter().find(full).map(|input| &input.tensor);
-        let strides = match leader.filter(|tensor| !tensor.is_row_major() && tensor.is_dense()) {
-            Some(leader)
-                if inputs
-                    .iter()
-                    .filter(full)
-                    .all(|input| input.tensor.strides() == leader.strides()) =>
-            {
-                Some(crate::Strides::from_slice(leader.strides()))
-            }
-            _ => None,
-        };
-        let mut outputs = Tensors::new();
+        outputs: &mut Tensors,
+    ) -> Result<()> {
+        let shape = &specs[0].shape[..];
+        let permuted = shared_permuted_layout(&inputs.tensors, shape);
         for spec in specs {
-            let donor = inputs.iter_mut().find(|input| {
-                let tensor = &input.tensor;
-                input.donated
-                    && tensor.dtype().size() == spec.dtype.size()
-                    && tensor.shape() == &**shape
-                    && strides.as_ref().map_or_else(
-                        || tensor.is_row_major(),
-                        |strides| tensor.strides() == &**strides,
+            let reusable = |input: &Tensor| {
+                input.dtype().size() == spec.dtype.size()
+                    && same(input.shape(), shape)
+                    && permuted.as_ref().map_or_else(
+                        || input.is_row_major(),
+                        |strides| input.strides() == &**strides,
                     )
-                    && !wastes_buffer(tensor)
-            });
-            outputs.push(match donor {
-                Some(donor) => {
-                    (donor.donated, self.overwritten) = (false, true);
-                    donor.tensor.reinterpret(spec).expect("the widths are equal")
+                    && !wastes_buffer(input)
+            };
+            match inputs
+                .tensors
+                .iter()
+                .zip(&mut inputs.donated)
+                .find(|(input, donated)| **donated && reusable(input))
+            {
+                Some((donor, donated)) => {
+                    (*donated, self.overwritten) = (false, true);
+                    outputs.extend(donor.reinterpret(spec));
                 }
                 None => {
                     let buffer = stream.device().backend()?.allocate(stream, spec.nbytes())?;
-                    Tensor::dense(buffer, spec, strides.clone().unwrap_or_else(|| row_major(shape)))
+                    outputs.push(Tensor::dense(
+                        buffer,
+                        spec,
+                        permuted.clone().unwrap_or_else(|| row_major(shape)),
+                    ));
                 }
-            });
+            }
         }
-        if !shape.contains(&0) {
-            let inputs: SmallVec<[Tensor; 3]> =
-                inputs.into_iter().map(|input| input.tensor.broadcast_to(shape)).collect();
-            self.launcher(stream)?.map(stream, program, &inputs, &outputs)?;
+        if shape.contains(&0) {
+            return Ok(());
         }
-        Ok(outputs)
+        inputs.tensors.iter_mut().for_each(|input| input.expand(shape));
+        self.launcher(stream)?.map(stream, program, &inputs.tensors, outputs)
     }
 
     /// Broadcasts `source` into `destination`.
@@ -263,89 +228,66 @@ impl Executor {
         Ok(copy)
     }
 
-    /// The operand's value in row-major memory that may be updated in place.
-    fn writable(&mut self, stream: Stream, Operand { tensor, donated }: Operand) -> Result<Tensor> {
-        if donated && tensor.is_row_major() {
+    /// The first input's value in row-major memory that may be updated in place.
+    fn writable(&mut self, stream: Stream, inputs: &Operands) -> Result<Tensor> {
+        let target = inputs.tensors[0].clone();
+        if inputs.donated[0] && target.is_row_major() {
             self.overwritten = true;
-            return Ok(tensor);
+            return Ok(target);
         }
-        stream.0.copied_bytes.fetch_add(tensor.nbytes() as u64, Relaxed);
-        self.duplicate(stream, tensor)
+        stream.0.copied_bytes.fetch_add(target.nbytes() as u64, Relaxed);
+        self.duplicate(stream, target)
     }
 
     fn kernel(
         &mut self,
         stream: Stream,
         kernel: &Kernel,
-        mut inputs: Operands,
+        inputs: &mut Operands,
         specs: &[Spec],
-    ) -> Result<Tensors> {
-        let outputs: Tensors = match kernel {
+        outputs: &mut Tensors,
+    ) -> Result<()> {
+        match kernel {
             Kernel::Scatter { .. } => {
-                let target = self.writable(stream, inputs.remove(0))?;
-                inputs.insert(0, Operand::shared(target.clone()));
-                smallvec![target]
+                inputs.tensors[0] = self.writable(stream, inputs)?;
+                outputs.push(inputs.tensors[0].clone());
             }
             Kernel::Fast(FastOp::GatedDelta)
-                if inputs[5].donated && inputs[5].tensor.is_row_major() =>
+                if inputs.donated[5] && inputs.tensors[5].is_row_major() =>
             {
-                let y = Self::allocate(stream, &specs[0])?;
+                outputs.extend([Self::allocate(stream, &specs[0])?, inputs.tensors[5].clone()]);
                 self.overwritten = true;
-                smallvec![y, inputs[5].tensor.clone()]
             }
-            _ => specs.iter().map(|spec| Self::allocate(stream, spec)).collect::<Result<_>>()?,
-        };
+            _ => specs.iter().try_for_each(|spec| {
+                Self::allocate(stream, spec).map(|output| outputs.push(output))
+            })?,
+        }
         if outputs.iter().any(|output| output.size() > 0) {
-            let mut inputs: SmallVec<[Tensor; 3]> =
-                inputs.into_iter().map(|input| input.tensor).collect();
-            broadcast_inputs(kernel, &mut inputs, outputs[0].shape());
-            if let Some(check) = self.launcher(stream)?.run(stream, kernel, &inputs, &outputs)? {
+            inputs.broadcast_for(kernel, outputs[0].shape());
+            if let Some(check) =
+                self.launcher(stream)?.run(stream, kernel, &inputs.tensors, outputs)?
+            {
                 self.checks.add(&[check]);
             }
         }
-        Ok(outputs)
+        Ok(())
     }
+}
+
+/// The strides of the inputs of full size, if all have the same dense ones and those are not
+/// row-major. Outputs take them, so that a transposed input is read in order.
+fn shared_permuted_layout(inputs: &[Tensor], shape: &[usize]) -> Option<Strides> {
+    if inputs.iter().all(Tensor::is_row_major) {
+        return None;
+    }
+    let mut full =
+        inputs.iter().filter(|input| input.shape() == shape && !input.strides().contains(&0));
+    let leader = full.next().filter(|leader| !leader.is_row_major() && leader.is_dense())?;
+    full.all(|input| input.strides() == leader.strides())
+        .then(|| Strides::from_slice(leader.strides()))
 }
 
 /// Whether keeping `tensor` would keep a much larger buffer alive.
 pub(super) fn wastes_buffer(tensor: &Tensor) -> bool {
     tensor.buffer().nbytes() > 2 * tensor.nbytes() + (16 << 10)
-}
-
-/// Expands the inputs that `kernel` promises its backend broadcast.
-fn broadcast_inputs(kernel: &Kernel, inputs: &mut [Tensor], output: &[usize]) {
-    let expand = |tensor: &mut Tensor, shape: &[usize]| {
-        if tensor.shape() != shape {
-            *tensor = tensor.clone().broadcast_to(shape);
-        }
-    };
-    match *kernel {
-        Kernel::Matmul => {
-            for matrix in inputs {
-                let mut shape = Shape::from_slice(&output[..output.len() - 2]);
-                shape.extend_from_slice(&matrix.shape()[matrix.ndim() - 2..]);
-                expand(matrix, &shape);
-            }
-        }
-        Kernel::Gather { .. } => {
-            let rank = inputs[1].ndim();
-            inputs[1..].iter_mut().for_each(|index| expand(index, &output[..rank]));
-        }
-        Kernel::Scatter { axis, .. } => {
-            let (values, indices) = inputs.split_at_mut(2);
-            let size = |i: usize| {
-                indices.iter().map(|index| index.shape()[i]).find(|&size| size != 1).unwrap_or(1)
-            };
-            let mut shape: Shape =
-                output[..axis].iter().copied().chain((axis..indices[0].ndim()).map(size)).collect();
-            indices.iter_mut().for_each(|index| expand(index, &shape));
-            shape.extend_from_slice(&output[axis + indices.len()..]);
-            expand(&mut values[1], &shape);
-        }
-        Kernel::Fast(FastOp::Attention(attention)) if attention.mask => {
-            let scores = [output[0], output[1], output[2], inputs[1].shape()[2]];
-            expand(&mut inputs[3], &scores);
-        }
-        _ => {}
-    }
 }

@@ -20,37 +20,47 @@ pub(super) struct Member {
 }
 
 /// The elementwise work that ends in one node.
+#[derive(Default)]
 pub(super) struct Region {
     pub program: Program,
-    /// The arrays behind the program's inputs, in order.
-    pub inputs: SmallVec<[Member; 3]>,
+    /// The arrays behind the program's inputs, in order. While the region grows, all of its members.
+    pub inputs: Members,
 }
 
+type Members = SmallVec<[Member; 3]>;
+
 impl Region {
-    /// The largest region that ends in the claimed `root`, which applies `op`. Unless `exclusive`,
-    /// a transform can still reach the nodes behind the root, and only constants are inlined.
-    pub fn grow(root: &Node, op: ScalarOp, exclusive: bool) -> Self {
-        let mut members = SmallVec::<[Member; 3]>::new();
-        add_inputs(&mut members, root);
-        // Members stay sorted newest first, so all of one's consumers are settled before it is.
-        let (mut next, mut inlined) = (0, 0);
-        while next < members.len() {
-            let roomy = members.len() + 4 <= Program::MAX_INSTRUCTIONS
-                && members.len() - inlined + 2 <= Program::MAX_INPUTS;
-            if let Some(node) = inlinable(&members[next], root, exclusive && roomy) {
-                add_inputs(&mut members, &node);
-                members[next].inlined = Some(node);
+    /// Fills this empty region with the largest that ends in the claimed `root`, which applies `op`.
+    /// Unless `exclusive`, a transform can still reach the nodes behind the root, and only constants
+    /// are inlined.
+    pub fn grow(&mut self, root: &Node, op: ScalarOp, exclusive: bool) {
+        let members = &mut self.inputs;
+        add_inputs(members, root);
+        // Members stay sorted by age and are visited newest first, so all of one's consumers are
+        // settled before it is. Its own inputs are older, and go in before it.
+        let (mut visited, mut inlined) = (0, 0);
+        while visited < members.len() {
+            visited += 1;
+            let count = members.len();
+            let roomy = count + 4 <= Program::MAX_INSTRUCTIONS
+                && count - inlined + 2 <= Program::MAX_INPUTS;
+            if let Some(node) = inlinable(&members[count - visited], root, exclusive && roomy) {
+                add_inputs(members, &node);
+                let at = members.len() - visited;
+                members[at].inlined = Some(node);
                 inlined += 1;
             }
-            next += 1;
         }
-        Self::emit(members, root, op)
+        self.emit(root, op);
+        if inlined > 0 {
+            self.inputs.retain(|member| member.inlined.is_none());
+        }
     }
 
-    fn emit(mut members: SmallVec<[Member; 3]>, root: &Node, op: ScalarOp) -> Self {
-        let mut program = Program::default();
+    fn emit(&mut self, root: &Node, op: ScalarOp) {
+        let (program, members) = (&mut self.program, &mut self.inputs[..]);
         let mut loaded = 0;
-        for i in (0..members.len()).rev() {
+        for i in 0..members.len() {
             let dtype = members[i].array.dtype();
             members[i].register = match members[i].inlined.as_deref() {
                 None => {
@@ -60,21 +70,18 @@ impl Region {
                 Some(node) => match node.primitive {
                     Primitive::Constant(_, bits) => program.push(Step::Constant(bits), dtype),
                     Primitive::Map(op) => {
-                        program.push(Step::apply(op, &registers(&members, node)), dtype)
+                        program.push(Step::apply(op, &registers(members, node)), dtype)
                     }
-                    _ => registers(&members, node)[0],
+                    _ => registers(members, node)[0],
                 },
             };
         }
-        let result = program.push(Step::apply(op, &registers(&members, root)), root.specs[0].dtype);
+        let result = program.push(Step::apply(op, &registers(members, root)), root.specs[0].dtype);
         program.outputs.push(result);
-        members.retain(|member| member.inlined.is_none());
-        members.reverse();
-        Self { program, inputs: members }
     }
 }
 
-fn add_inputs(members: &mut SmallVec<[Member; 3]>, node: &Node) {
+fn add_inputs(members: &mut Members, node: &Node) {
     for input in &node.inputs {
         match position(members, input) {
             Ok(at) => members[at].uses += 1,
@@ -85,15 +92,15 @@ fn add_inputs(members: &mut SmallVec<[Member; 3]>, node: &Node) {
 }
 
 fn position(members: &[Member], array: &Array) -> Result<usize, usize> {
-    members.binary_search_by(|member| array.id().cmp(&member.array.id()))
+    members.binary_search_by_key(&array.id(), |member| member.array.id())
 }
 
-fn registers(members: &[Member], node: &Node) -> SmallVec<[Register; 3]> {
-    node.inputs
-        .iter()
-        .flat_map(|input| position(members, input))
-        .map(|at| members[at].register)
-        .collect()
+fn registers(members: &[Member], node: &Node) -> [Register; 3] {
+    let mut registers = [0; 3];
+    for (register, input) in registers.iter_mut().zip(&node.inputs) {
+        *register = members[position(members, input).expect("every input is a member")].register;
+    }
+    registers
 }
 
 fn inlinable(member: &Member, root: &Node, may_grow: bool) -> Option<Arc<Node>> {

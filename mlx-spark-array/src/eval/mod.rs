@@ -9,6 +9,7 @@ mod claim;
 mod executor;
 mod fusion;
 mod interrupt;
+mod operands;
 mod transfer;
 mod views;
 mod walk;
@@ -16,8 +17,9 @@ mod walk;
 use smallvec::SmallVec;
 
 pub(crate) use checks::Checks;
-pub use executor::{Executor, Operand};
+pub use executor::Executor;
 pub use interrupt::set_interrupt_hook;
+pub use operands::Operand;
 
 use crate::{Array, Result, Stream, Tensor, ensure};
 

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::operands::Operands;
 use crate::graph::{Computed, State};
-use crate::{Array, Device, Dtype, Executor, Operand, Result, Source, Spec, Stream, Tensor};
+use crate::{Array, Device, Dtype, Executor, Result, Source, Spec, Stream, Tensor};
 
 /// The bytes that a CPU tensor spans.
 struct HostSpan<'a>(&'a Tensor);
@@ -15,21 +16,21 @@ impl Source for HostSpan<'_> {
 }
 
 impl Executor {
-    /// The computed `array` as an input for work on `stream`.
+    /// Adds the computed `array` to the inputs of work on `stream`.
     #[inline]
-    pub(super) fn operand(
+    pub(super) fn add_operand(
         &mut self,
+        inputs: &mut Operands,
         array: &Array,
         stream: Stream,
         last_use: bool,
-    ) -> Result<Operand> {
+    ) -> Result<()> {
         let mut state = array.state();
-        let computed = self.localise(&mut state, stream)?;
-        self.checks.merge(&computed.checks);
-        Ok(Operand {
-            donated: last_use && computed.tensor.is_sole_owner(),
-            tensor: computed.tensor.clone(),
-        })
+        let Computed { tensor, checks } = self.localise(&mut state, stream)?;
+        self.checks.merge(checks);
+        let donated = last_use && tensor.is_sole_owner();
+        inputs.push(tensor.clone(), donated);
+        Ok(())
     }
 
     /// Moves the computed `array` to the stream's device.

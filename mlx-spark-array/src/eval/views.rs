@@ -8,13 +8,13 @@ impl Executor {
         &mut self,
         stream: Stream,
         view: &View,
-        input: Tensor,
+        input: &Tensor,
         spec: &Spec,
     ) -> Result<Tensor> {
-        if let Some(output) = restrided(view, &input, spec) {
+        if let Some(output) = restrided(view, input, spec) {
             return Ok(output);
         }
-        let dense = self.duplicate(stream, input)?;
+        let dense = self.duplicate(stream, input.clone())?;
         if *view == View::Contiguous {
             return Ok(dense);
         }

@@ -6,40 +6,42 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::claim::Claim;
-use super::executor::Tensors;
 use super::fusion::Region;
 use super::interrupt::Poller;
+use super::operands::{Operands, Tensors};
 use crate::graph::Computed;
-use crate::{Array, ErrorKind, Executor, Node, Operand, Primitive, Result, bail};
+use crate::{Array, ErrorKind, Executor, Node, Primitive, Result, bail};
 
 /// A claimed node that waits for its inputs.
 struct Frame {
     claim: Claim,
-    region: Option<Region>,
+    /// Whether the node is elementwise, and so has an entry in [`Walk::regions`].
+    fused: bool,
     /// Whether a transform may still read the node and its inputs.
     traced: bool,
     /// The inputs before this one are computed.
     next_input: usize,
 }
 
+#[derive(Default)]
+struct Walk {
+    /// The path from a root to the current node.
+    frames: SmallVec<[Frame; 8]>,
+    regions: SmallVec<[Region; 1]>,
+    poller: Poller,
+}
+
 /// Computes, or on an asynchronous device queues, each of `roots`.
 pub(super) fn compute(roots: &[&Array]) -> Result<()> {
-    let mut poller = Poller::default();
-    let mut stack = SmallVec::<[Frame; 2]>::new();
+    let mut walk = Walk::default();
     Executor::run(|executor| {
         for root in roots {
-            stack.extend(Frame::open(root, &mut poller)?);
-            while let Some(top) = stack.last_mut() {
-                if let Some(input) = top.input(top.next_input) {
-                    match Frame::open(input, &mut poller)? {
-                        Some(frame) => stack.push(frame),
-                        None => top.next_input += 1,
-                    }
-                } else if let Some(frame) = stack.pop() {
-                    frame.run(executor)?;
-                    if !stack.is_empty() || roots.len() > 1 {
-                        poller.poll()?;
-                    }
+            if let Some(frame) = Frame::open(root, &mut walk.poller)? {
+                walk.push(frame);
+            }
+            while walk.step(executor)? {
+                if roots.len() > 1 || !walk.frames.is_empty() {
+                    walk.poller.poll()?;
                 }
             }
         }
@@ -47,8 +49,43 @@ pub(super) fn compute(roots: &[&Array]) -> Result<()> {
     })
 }
 
+impl Walk {
+    fn push(&mut self, frame: Frame) {
+        if let Primitive::Map(op) = frame.claim.node.primitive {
+            self.regions.push(Region::default());
+            let top = self.regions.len() - 1;
+            self.regions[top].grow(&frame.claim.node, op, !frame.traced);
+        }
+        self.frames.push(frame);
+    }
+
+    /// Descends to a node whose inputs are computed and runs it. Returns whether there was one.
+    fn step(&mut self, executor: &mut Executor) -> Result<bool> {
+        while let Some(top) = self.frames.last_mut() {
+            let region = self.regions.last().filter(|_| top.fused);
+            let input = match region {
+                Some(region) => region.inputs.get(top.next_input).map(|member| &member.array),
+                None => top.claim.node.inputs.get(top.next_input),
+            };
+            let Some(input) = input else {
+                let (outcome, fused) = (top.run(region, executor), top.fused);
+                // Dropping these releases the inputs, which makes their buffers free or donatable.
+                self.regions.truncate(self.regions.len() - usize::from(fused));
+                self.frames.pop();
+                return outcome.map(|()| true);
+            };
+            match Frame::open(input, &mut self.poller)? {
+                Some(frame) => self.push(frame),
+                None => top.next_input += 1,
+            }
+        }
+        Ok(false)
+    }
+}
+
 impl Frame {
     /// Claims the node behind `array`, or gives `None` if the array is computed.
+    #[inline]
     fn open(array: &Array, poller: &mut Poller) -> Result<Option<Self>> {
         let claim = loop {
             let node = {
@@ -63,83 +100,84 @@ impl Frame {
                 break claim;
             }
         };
-        let traced = array.is_traced();
-        let region = match claim.node.primitive {
-            Primitive::Map(op) => Some(Region::grow(&claim.node, op, !traced)),
-            Primitive::Placeholder(_) => bail!(
+        if let Primitive::Placeholder(_) = claim.node.primitive {
+            bail!(
                 Value,
                 "eval",
                 "this array depends on an argument of compile or vmap, which has no value while the \
                  function is traced; return the array, and evaluate or print it outside"
-            ),
-            _ => None,
-        };
-        Ok(Some(Self { claim, region, traced, next_input: 0 }))
-    }
-
-    fn input(&self, index: usize) -> Option<&Array> {
-        match &self.region {
-            Some(region) => region.inputs.get(index).map(|member| &member.array),
-            None => self.claim.node.inputs.get(index),
+            );
         }
+        let fused = matches!(claim.node.primitive, Primitive::Map(_));
+        Ok(Some(Self { claim, fused, traced: array.is_traced(), next_input: 0 }))
     }
 
-    /// The computed inputs. One is donated if all handles to it are about to go with this node.
-    fn operands(&self, executor: &mut Executor) -> Result<SmallVec<[Operand; 3]>> {
+    fn run(&mut self, region: Option<&Region>, executor: &mut Executor) -> Result<()> {
         let node = &self.claim.node;
-        let mut operand = |array: &Array, handles: usize| {
-            let last_use = !self.traced && Arc::strong_count(&array.0) == handles;
-            let operand = executor.operand(array, node.stream, last_use)?;
-            // A custom op may run many kernels, and decides by reference count what each may reuse.
-            if operand.donated && matches!(node.primitive, Primitive::Custom(_)) {
-                executor.give_up(array);
-            }
-            Ok(operand)
-        };
-        match &self.region {
-            Some(region) => {
-                region.inputs.iter().map(|member| operand(&member.array, member.uses + 1)).collect()
-            }
-            None => node.inputs.iter().map(|array| operand(array, 1)).collect(),
-        }
-    }
-
-    fn run(self, executor: &mut Executor) -> Result<()> {
-        let node = &self.claim.node;
+        let mut outputs = Tensors::new();
         executor.start_node();
-        let outcome = self.operands(executor).and_then(|operands| match &self.region {
-            Some(region) => executor.map(node.stream, &region.program, operands, &node.specs),
-            None => executor.apply(node.stream, &node.primitive, operands, &node.specs),
-        });
-        let reported = match &outcome {
+        let outcome = self.execute(region, executor, &mut outputs);
+        match &outcome {
             // Memory may be free next time, and nothing is lost as long as the inputs are intact.
             Err(error) if error.kind() == ErrorKind::OutOfMemory && !executor.has_overwritten() => {
                 return Err(error.clone().in_op(node.primitive.name()));
             }
-            Err(error) => Err(error.clone()),
-            Ok(_) => Ok(()),
-        };
-        publish(node, outcome, self.traced, executor);
+            Err(error) => {
+                (0..node.outputs.len()).for_each(|index| self.publish(index, Err(error.clone())))
+            }
+            Ok(()) => {
+                for (index, tensor) in outputs.drain(..).enumerate() {
+                    self.publish(index, Ok(Computed { tensor, checks: executor.checks.clone() }));
+                }
+            }
+        }
         self.claim.finish();
-        reported
+        outcome
     }
-}
 
-fn publish(node: &Node, outcome: Result<Tensors>, keep_graph: bool, executor: &Executor) {
-    let store = |index: usize, outcome: Result<Computed>| {
-        if let Some(array) = node.output(index) {
+    fn execute(
+        &self,
+        region: Option<&Region>,
+        executor: &mut Executor,
+        outputs: &mut Tensors,
+    ) -> Result<()> {
+        let Node { primitive, stream, specs, inputs: arrays, .. } = &*self.claim.node;
+        let mut inputs = Operands::default();
+        // An input is donated if all handles to it are about to go with this node.
+        let is_last_use =
+            |array: &Array, handles: usize| !self.traced && Arc::strong_count(&array.0) == handles;
+        if let Some(region) = region {
+            for member in &region.inputs {
+                executor.add_operand(
+                    &mut inputs,
+                    &member.array,
+                    *stream,
+                    is_last_use(&member.array, member.uses + 1),
+                )?;
+            }
+            return executor.map(*stream, &region.program, &mut inputs, specs, outputs);
+        }
+        for array in arrays {
+            executor.add_operand(&mut inputs, array, *stream, is_last_use(array, 1))?;
+        }
+        // A custom op may run many kernels, and decides by reference count what each may reuse.
+        if let Primitive::Custom(_) = primitive {
+            arrays
+                .iter()
+                .zip(&inputs.donated)
+                .filter(|(_, donated)| **donated)
+                .for_each(|(array, _)| executor.give_up(array));
+        }
+        executor.apply(*stream, primitive, &mut inputs, specs, outputs)
+    }
+
+    #[inline]
+    fn publish(&self, index: usize, outcome: Result<Computed>) {
+        if let Some(array) = self.claim.node.output(index) {
             let mut state = array.state();
             state.outcome = Some(outcome);
             // The claim still holds the node, so no graph is dropped under the lock.
-            state.node.take_if(|_| !keep_graph);
+            state.node.take_if(|_| !self.traced);
         }
-    };
-    match outcome {
-        Ok(tensors) => {
-            for (index, tensor) in tensors.into_iter().enumerate() {
-                store(index, Ok(Computed { tensor, checks: executor.checks().clone() }));
-            }
-        }
-        Err(error) => (0..node.outputs.len()).for_each(|index| store(index, Err(error.clone()))),
     }
 }

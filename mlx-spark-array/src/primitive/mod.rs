@@ -129,11 +129,16 @@ fn infer_concatenate(axis: usize, call: Signature) -> Result<Spec> {
     Ok(spec)
 }
 
-/// The shape that all of `arrays` broadcast to.
+/// The shape that one or more `arrays` broadcast to.
+#[inline]
 fn common_shape(op: &'static str, arrays: &[Array]) -> Result<crate::Shape> {
-    arrays
-        .iter()
-        .try_fold(crate::Shape::new(), |all, array| shape::broadcast(op, &all, array.shape()))
+    let mut common = shape::copied(arrays[0].shape());
+    for array in &arrays[1..] {
+        if array.ndim() > 0 && !shape::same(&common, array.shape()) {
+            common = shape::broadcast(op, &common, array.shape())?;
+        }
+    }
+    Ok(common)
 }
 
 impl From<ScalarOp> for Primitive {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use mlx_spark_array::{
     Array, Backend, Buffer, Check, Device, DeviceInfo, FastOp, Kernel, MemoryStats, Program,
-    Result, Source, Stream, Tensor, bail,
+    Result, Source, Stream, Tensor,
 };
 
 use crate::memory::{HostBuffer, POOL};
 use crate::parallel::{self, Shared};
-use crate::{elementwise, fast, index, products, random, reduce, scan, simd, sort};
+use crate::{elementwise, fast, fft, index, linalg, products, random, reduce, scan, simd, sort};
 
 /// The least that one thread reads from a source: a huge page, so that threads fault on their own.
 const READ_GRAIN: usize = 2 << 20;
@@ -126,9 +126,8 @@ fn run(kernel: &Kernel, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
             | FastOp::Dequantize(..),
         ) => products::run(kernel, inputs, outputs)?,
         Kernel::Fast(ref op) => fast::run(op, inputs, output)?,
-        Kernel::Fft { .. } | Kernel::Linalg(_) => {
-            bail!(Unsupported, kernel.name(), "the CPU has no kernel for it")
-        }
+        Kernel::Fft { kind, axis } => fft::fft(kind, axis, &inputs[0], output)?,
+        Kernel::Linalg(op) => linalg::linalg(kernel.name(), op, inputs, outputs)?,
     }
     Ok(())
 }

@@ -3,8 +3,10 @@
 mod backend;
 mod elementwise;
 mod fast;
+mod fft;
 mod index;
 mod layout;
+mod linalg;
 pub mod math;
 mod memory;
 mod number;

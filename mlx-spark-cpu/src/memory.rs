@@ -127,6 +127,15 @@ impl Drop for HostBuffer {
     }
 }
 
+/// Refuses work for which a library would allocate `bytes` that the budget does not have, since
+/// the library would abort instead.
+pub(crate) fn check_room(op: &'static str, bytes: usize) -> Result<()> {
+    if bytes <= LARGEST_ON_HEAP {
+        return Ok(());
+    }
+    POOL.budget().check(bytes).map_err(|refusal| error!(OutOfMemory, op, "{refusal}"))
+}
+
 /// A new row-major tensor with unspecified contents.
 pub(crate) fn uninitialised(shape: &[usize], dtype: Dtype) -> Result<Tensor> {
     let spec = Spec::new(shape, dtype);

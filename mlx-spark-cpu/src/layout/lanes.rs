@@ -32,25 +32,26 @@ pub(crate) struct Batch {
     count: usize,
     input: Block,
     output: Block,
-    lens: (usize, usize),
-    widths: (usize, usize),
+    /// The length of an input lane and of an output lane.
+    bytes: (usize, usize),
 }
 
 impl Batch {
-    /// Each lane's number, input and output. `I` and `O` are the types of [`Lanes::dtypes`].
+    /// Each lane's number, input and output. `I` and `O` are the types of [`Lanes::dtypes`], or of
+    /// their parts.
     #[inline(always)]
     pub(crate) fn lanes<I: bytemuck::Pod, O: bytemuck::Pod>(
         &mut self,
     ) -> impl Iterator<Item = (usize, &[I], &mut [O])> {
-        assert!(self.widths == (size_of::<I>(), size_of::<O>()));
-        (0..self.count).map(|lane| {
-            // SAFETY: `Lanes::run` made each row of both blocks dense, of these lengths and widths,
+        let (input, output, first) = (self.input, self.output, self.first);
+        let lens = (self.bytes.0 / size_of::<I>(), self.bytes.1 / size_of::<O>());
+        (0..self.count).map(move |lane| {
+            // SAFETY: `Lanes::run` made each row of both blocks dense, of these lengths,
             // and gave the output rows to this batch alone. Each is handed out once.
             unsafe {
-                let x =
-                    std::slice::from_raw_parts(self.input.at(lane, 0).start.cast(), self.lens.0);
-                let y = self.output.at(lane, 0).start.cast();
-                (self.first + lane, x, std::slice::from_raw_parts_mut(y, self.lens.1))
+                let x = std::slice::from_raw_parts(input.at(lane, 0).start.cast(), lens.0);
+                let y = output.at(lane, 0).start.cast();
+                (first + lane, x, std::slice::from_raw_parts_mut(y, lens.1))
             }
         })
     }
@@ -177,15 +178,13 @@ impl Lanes<'_> {
                         source.copy_to(packed_input, from.stored_width, count, from.len);
                     }
                     from.convert(packed_input, input, count);
-                    let (lens, widths) =
-                        ((from.len, to.len), (from.computed_width, to.computed_width));
+                    let bytes = (from.len * from.computed_width, to.len * to.computed_width);
                     kernel(&mut Batch {
                         first: outer * nest.size(0) + lane,
                         count,
                         input,
                         output,
-                        lens,
-                        widths,
+                        bytes,
                     })?;
                     to.convert(output, packed_output, count);
                     if to.is_strided() {

@@ -1,6 +1,6 @@
 //! Every scalar operation in every dtype that it takes, and chains of them.
 
-use mlx_spark_array::{Array, BinaryOp, Dtype, Scalar, ScalarOp, UnaryOp, binary, eval, select};
+use mlx_spark::{Array, BinaryOp, Dtype, Scalar, ScalarOp, UnaryOp, binary, eval, select};
 
 use crate::reference;
 use crate::support::*;

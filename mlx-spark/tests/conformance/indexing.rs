@@ -1,6 +1,6 @@
 //! Gathers, scatters and their index checks.
 
-use mlx_spark_array::{Array, BinaryOp, Dtype, ErrorKind, Kernel, Scalar, ScatterOp, binary};
+use mlx_spark::{Array, BinaryOp, Dtype, ErrorKind, Kernel, Scalar, ScatterOp, binary};
 
 use crate::reference;
 use crate::support::*;

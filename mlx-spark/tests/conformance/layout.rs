@@ -1,6 +1,6 @@
 //! Copies, fills and writes into windows.
 
-use mlx_spark_array::{Array, AxisRange, Dtype, Kernel, Primitive, Scalar, Window};
+use mlx_spark::{Array, AxisRange, Dtype, Kernel, Primitive, Scalar, Window};
 
 use crate::support::*;
 

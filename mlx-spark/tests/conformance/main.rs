@@ -6,9 +6,11 @@
 mod attention;
 mod conv;
 mod elementwise;
+mod fourier;
 mod gated_delta;
 mod indexing;
 mod layout;
+mod linalg;
 mod matmul;
 mod memory;
 mod quantized;

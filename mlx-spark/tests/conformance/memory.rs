@@ -1,6 +1,6 @@
 //! Running out of memory.
 
-use mlx_spark_array::{BinaryOp, Dtype, ErrorKind, Kernel, binary};
+use mlx_spark::{BinaryOp, Dtype, ErrorKind, Kernel, binary};
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Random bits.
 
-use mlx_spark_array::{Dtype, Kernel};
+use mlx_spark::{Dtype, Kernel};
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Reductions, arg reductions and scans.
 
-use mlx_spark_array::{Array, BinaryOp, Complex32, Dtype, Kernel, ReduceOp, Scalar, ScanOp};
+use mlx_spark::{Array, BinaryOp, Complex32, Dtype, Kernel, ReduceOp, Scalar, ScanOp};
 
 use crate::reference::{self, complex, from_complex, is_nan, order};
 use crate::support::*;

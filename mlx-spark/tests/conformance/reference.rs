@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use mlx_spark_array::{BinaryOp, Complex32, Dtype, Scalar, UnaryOp};
+use mlx_spark::{BinaryOp, Complex32, Dtype, Scalar, UnaryOp};
 use num_complex::Complex64;
 
 pub fn complex(value: Scalar) -> Complex64 {

@@ -1,6 +1,6 @@
 //! The fused operations on rows: norms, softmax, cross-entropy and rotary positions.
 
-use mlx_spark_array::{Array, Dtype, ErrorKind, FastOp, Kernel, Rope};
+use mlx_spark::{Array, Dtype, ErrorKind, FastOp, Kernel, Rope};
 
 use crate::support::*;
 

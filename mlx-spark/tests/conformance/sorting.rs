@@ -1,6 +1,6 @@
 //! Sorts and partitions.
 
-use mlx_spark_array::{Dtype, Kernel, Scalar};
+use mlx_spark::{Dtype, Kernel, Scalar};
 
 use crate::reference::order;
 use crate::support::*;

@@ -2,14 +2,14 @@
 
 use std::fmt::Display;
 
-use mlx_spark_array::{Array, AxisRange, Complex32, Dtype, Kernel, Scalar, Window};
+use mlx_spark::{Array, AxisRange, Complex32, Dtype, Kernel, Scalar, Window};
 
 /// The dtypes that the fused operations and products take.
 pub const FLOATS: [Dtype; 3] = [Dtype::F32, Dtype::BF16, Dtype::F16];
 
 /// Installs the backends. Every helper that makes an array calls it.
 pub fn init() {
-    mlx_spark_cpu::install();
+    mlx_spark::init().unwrap();
 }
 
 /// The SplitMix64 generator, which owes nothing to the code under test.

@@ -24,6 +24,7 @@ enum Devices {
 const GPU_SUITES: &[(&str, Devices)] = &[
     ("simulator", Devices::Gpu),
     ("mlx_spark_cuda", Devices::Gpu),
+    ("machines", Devices::Gpu),
     ("conformance", Devices::Both),
 ];
 

@@ -116,9 +116,3 @@ template <class F, int ROWS> DEVICE void few_rows_scalar(const auto& p) {
     if (lane() == 0 && first + m < p.m) p.out[i64(first + m) * p.n + row] = cast<T>(total);
   }
 }
-
-// Writes the weights themselves to `out` (n x k): a panel for the dense products.
-template <class F> DEVICE void dequantize(const auto& p) {
-  const i64 octet = thread_index(), row = octet / (p.k / 8);
-  if (row < p.n) store(p.out + 8 * octet, eight_weights<F>(p, row, 8 * octet - row * p.k));
-}

@@ -1,8 +1,11 @@
 // Weight formats. A weight matrix has `p.n` rows of `p.k` codes, each row a little-endian bit stream
-// that starts `p.weight_stride` bytes after the last. Every format decodes a weight to the value
-// that dequantizing would store, so all products of one matrix multiply by the same numbers.
+// that starts `p.weight_stride` bytes after the last. Every product rounds a decoded weight once,
+// to the activations' dtype, so all products of one matrix multiply by the same numbers.
 #pragma once
 #include "tensor_core.cuh"
+
+// `dequantize` itself rounds an affine weight after the product as well as after the sum.
+enum Rounding { ONCE, STEPWISE };
 
 template <class T> struct Dense {
   using Value = T;
@@ -20,12 +23,11 @@ template <class T, int BITS_, int GROUP_> struct Affine {
   static DEVICE Group group(const auto& p, i64 index) {
     return {p.scales[index], p.biases[index]};
   }
-  static DEVICE f32 value(u32 code, Group group) {
+  template <Rounding ROUNDING> static DEVICE f32 value(u32 code, Group group) {
     // Or-ing into 2^23 converts without the slow conversion unit.
     const f32 whole = __uint_as_float(0x4b000000 | code) - 0x1p23f;
-    // With a 16-bit scale the product is exact, so fusing it changes nothing.
-    if constexpr (sizeof(T) == 2) return fmaf(whole, widen(group.scale), widen(group.bias));
-    else return whole * group.scale + group.bias;
+    if constexpr (ROUNDING == ONCE) return fmaf(whole, widen(group.scale), widen(group.bias));
+    else return widen(cast<T>(whole * widen(group.scale))) + widen(group.bias);
   }
 };
 
@@ -44,7 +46,7 @@ template <class T, int BITS_, int GROUP_> struct Microscaled {
     u8 scale;
   };
   static DEVICE Group group(const auto& p, i64 index) { return {p.scales[index]}; }
-  static DEVICE f32 value(u32 code, Group group) {
+  template <Rounding> static DEVICE f32 value(u32 code, Group group) {
     return (BITS == 4 ? from_e2m1(code) : from_e4m3(code)) *
            (GROUP == 16 ? from_e4m3(group.scale) : from_e8m0(group.scale));
   }
@@ -53,7 +55,8 @@ template <class T, int BITS_, int GROUP_> struct Microscaled {
 template <class F> constexpr bool is_dense = same<F, Dense<typename F::Value>>;
 
 // Decodes weights k to k + 7 of a row, for any format. k is a multiple of 8.
-template <class F> DEVICE Vec<typename F::Value, 8> eight_weights(const auto& p, i64 row, i64 k) {
+template <class F, Rounding ROUNDING = ONCE>
+DEVICE Vec<typename F::Value, 8> eight_weights(const auto& p, i64 row, i64 k) {
   using T = typename F::Value;
   const u8* bytes = (const u8*)p.weights + row * p.weight_stride + k / 8 * F::BITS;
   if constexpr (is_dense<F>) {
@@ -68,7 +71,7 @@ template <class F> DEVICE Vec<typename F::Value, 8> eight_weights(const auto& p,
     auto group = F::group(p, row * p.group_stride + k / F::GROUP);
     Vec<T, 8> weights;
     UNROLL for (int i = 0; i < 8; i++)
-      weights[i] = cast<T>(F::value(u32(codes >> F::BITS * i) & (1 << F::BITS) - 1, group));
+      weights[i] = cast<T>(F::template value<ROUNDING>(u32(codes >> F::BITS * i) & (1 << F::BITS) - 1, group));
     return weights;
   }
 }
@@ -109,7 +112,7 @@ template <class F> struct Chunk {
     } else {
       auto weight = [&](int i) {
         const int bit = i * F::BITS;
-        return F::value(words[bit / 32] >> bit % 32 & (1 << F::BITS) - 1, group);
+        return F::template value<ONCE>(words[bit / 32] >> bit % 32 & (1 << F::BITS) - 1, group);
       };
       UNROLL for (int i = 0; i < 4; i++) pairs[i] = pack<T>(weight(2 * i), weight(2 * i + 1));
     }

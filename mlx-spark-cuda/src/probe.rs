@@ -5,7 +5,7 @@ use std::path::Path;
 use mlx_spark_array::Result;
 
 use crate::vendor::library::{self, Library};
-use crate::vendor::{blas, driver, nvrtc};
+use crate::vendor::{blas, driver, fft, nvrtc, solver};
 
 /// Whether the kernel has an NVIDIA GPU, whatever the state of the libraries.
 fn has_device_node() -> bool {
@@ -47,5 +47,7 @@ pub fn libraries() -> Vec<LibraryStatus> {
         status(&library::DRIVER, driver::version()),
         status(&library::NVRTC, nvrtc::version()),
         status(&library::BLAS, blas::version()),
+        status(&library::FFT, fft::version()),
+        status(&library::SOLVER, solver::version()),
     ]
 }

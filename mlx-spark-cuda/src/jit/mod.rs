@@ -33,8 +33,10 @@ static SOURCES: &[(&str, &str)] = &sources![
     "gated_delta.cu",
     "generate.cu",
     "index.cu",
+    "linalg.cu",
     "map.cu",
     "matmul.cu",
+    "quantize.cu",
     "reduce.cu",
     "rope.cu",
     "rows.cu",
@@ -95,6 +97,7 @@ fn options((major, minor): (u32, u32)) -> Vec<String> {
     // Line information costs nothing at run time, and names the source in a sanitizer's report.
     let fixed = [
         "--std=c++20",
+        "--minimal",
         "--no-cache",
         "--fmad=false",
         "--generate-line-info",

@@ -2,8 +2,10 @@
 
 mod attention;
 mod conv;
+mod fft;
 mod gated_delta;
 mod index;
+mod linalg;
 mod map;
 mod matmul;
 mod reduce;
@@ -14,7 +16,7 @@ mod weights;
 
 use std::sync::Arc;
 
-use mlx_spark_array::{Array, Check, Dtype, FastOp, Kernel, Result, Tensor, bail};
+use mlx_spark_array::{Array, Check, Dtype, FastOp, Kernel, QuantMode, Result, Tensor};
 
 pub(crate) use map::map;
 
@@ -25,6 +27,8 @@ use crate::job::Job;
 #[derive(Default)]
 pub(crate) struct Plans {
     products: matmul::Plans,
+    transforms: fft::Plans,
+    solver: linalg::SharedSolver,
 }
 
 pub(crate) fn supports(op: &FastOp, inputs: &[Array]) -> bool {
@@ -40,7 +44,7 @@ pub(crate) fn supports(op: &FastOp, inputs: &[Array]) -> bool {
         FastOp::GatedDelta => gated_delta::supports(inputs),
         FastOp::QuantizedMatmul { .. } => first.dtype() != Dtype::F64 && weights::supports(inputs),
         FastOp::Dequantize(_, dtype) => *dtype != Dtype::F64 && weights::supports(inputs),
-        FastOp::Quantize(_) => false,
+        FastOp::Quantize(format) => format.mode == QuantMode::Affine && first.dtype() != Dtype::F64,
     }
 }
 
@@ -69,9 +73,8 @@ pub(crate) fn run(
         }
         Kernel::Matmul => matmul::matmul(job, &inputs[0], &inputs[1], out),
         Kernel::Conv(conv) => conv::conv(job, conv, &inputs[0], &inputs[1], out),
-        Kernel::Fft { .. } | Kernel::Linalg(_) => {
-            bail!(Unsupported, "gpu", "has no GPU kernel; run it on a CPU stream")
-        }
+        Kernel::Fft { kind, axis } => fft::fft(job, *kind, *axis, &inputs[0], out),
+        Kernel::Linalg(op) => linalg::linalg(job, *op, inputs, outputs),
         Kernel::RandomBits(count) => random_bits(job, *count, &inputs[0], out),
         Kernel::Fast(op) => return run_fast(job, op, inputs, outputs),
     }
@@ -104,9 +107,10 @@ fn run_fast(
             weights::quantized_matmul(job, *format, *transpose, inputs, out)
         }
         FastOp::Dequantize(format, dtype) => {
-            weights::Weights::quantized(job, *format, *dtype, inputs)?.dequantize(job, out)
+            weights::Weights::quantized(job, *format, *dtype, inputs)?
+                .dequantize(job, "STEPWISE", out)
         }
-        FastOp::Quantize(_) => bail!(Unsupported, "gpu", "has no GPU kernel"),
+        FastOp::Quantize(format) => weights::quantize(job, *format, x, outputs),
     }
     .map(|()| None)
 }

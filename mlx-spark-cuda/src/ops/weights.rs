@@ -17,8 +17,8 @@ const WARPS: usize = Launch::THREADS / 32;
 const OCTET: usize = 8;
 
 pub(super) fn supports(inputs: &[Array]) -> bool {
-    // A word holds at most 16 codes.
-    let fits = |x: &Array| matches!(x.shape().split_last(), Some((&last, rows)) if 16 * last <= AXIS_LIMIT && rows.iter().product::<usize>() <= AXIS_LIMIT);
+    // A word holds up to 32 codes.
+    let fits = |x: &Array| matches!(x.shape().split_last(), Some((&last, rows)) if last <= AXIS_LIMIT / 32 && rows.iter().product::<usize>() <= AXIS_LIMIT);
     inputs.iter().all(fits)
 }
 
@@ -102,8 +102,15 @@ impl Weights {
         more_arguments: fmt::Arguments,
         out: &Tensor,
     ) -> Launch {
+        self.arguments(
+            job.kernel("weight_product.cu", name, format_args!("{self}{more_arguments}")),
+            out,
+        )
+    }
+
+    fn arguments(&self, launch: Launch, out: &Tensor) -> Launch {
         let ([n, k], codes) = (self.shape(), &self.parts[0]);
-        job.kernel("weight_product.cu", name, format_args!("{self}{more_arguments}"))
+        launch
             .arg("weights", codes)
             .arg("weight_stride", codes.strides()[0] as i32 * codes.dtype().size() as i32)
             .optional("scales", self.parts.get(1))
@@ -114,9 +121,10 @@ impl Weights {
             .arg("out", out)
     }
 
-    /// Writes the values to the row-major `out`.
-    pub fn dequantize(&self, job: Job, out: &Tensor) -> Result<()> {
-        self.kernel(job, "dequantize", format_args!(""), out).cover(out.size() / OCTET)
+    /// Writes the values to the row-major `out`, with a `Rounding` of `kernels/weights.cuh`.
+    pub fn dequantize(&self, job: Job, rounding: &str, out: &Tensor) -> Result<()> {
+        let launch = job.kernel("quantize.cu", "dequantize", format_args!("{self}, {rounding}"));
+        self.arguments(launch, out).cover(out.size() / OCTET)
     }
 
     /// Writes `x [m, k]` times the transposed matrix to the row-major `out`. Only formats that suit the
@@ -193,9 +201,26 @@ pub(super) fn quantized_matmul(
         let len = panel.min(n - start);
         let part = weights.narrow(usize::from(!transpose), start, len)?;
         let values = job.scratch(&part.shape(), x.dtype())?;
-        part.dequantize(job, &values)?;
+        part.dequantize(job, "ONCE", &values)?;
         let values = if transpose { values.transpose(&[1, 0]) } else { values };
         matmul(job, &x, &values, &narrow(&out, 1, start, len)?)?;
     }
     Ok(())
+}
+
+/// Writes the codes, scales and biases of an affine format.
+pub(super) fn quantize(job: Job, format: QuantFormat, x: &Tensor, parts: &[Tensor]) -> Result<()> {
+    let x = job.with_vector_rows(&job.contiguous(x)?, OCTET)?;
+    let (QuantFormat { bits, group_size, .. }, octets) = (format, x.size() / OCTET);
+    job.kernel(
+        "quantize.cu",
+        "quantize",
+        format_args!("{}, {bits}, {group_size}", c_type(x.dtype())),
+    )
+    .arg("x", &x)
+    .arg("codes", &parts[0])
+    .arg("scales", &parts[1])
+    .arg("biases", &parts[2])
+    .arg("octets", octets)
+    .cover(octets)
 }

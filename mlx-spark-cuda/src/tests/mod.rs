@@ -5,6 +5,7 @@
 
 mod arrays;
 mod attention;
+mod linalg;
 mod products;
 mod runtime;
 
@@ -49,8 +50,10 @@ kernel_tests! {
     gated_delta: attention::gated_delta, hot = true;
     generate: arrays::generated, hot = false;
     index: arrays::indexing, hot = false;
+    linalg: linalg::factorisations, hot = false;
     map: arrays::elementwise, hot = false;
     matmul: products::dense, hot = false;
+    quantize: products::quantizing, hot = false;
     reduce: arrays::reductions_and_scans, hot = false;
     rope: attention::rope, hot = false;
     rows: arrays::rows, hot = false;

@@ -3,7 +3,8 @@
 use mlx_spark_array::Dtype::*;
 use mlx_spark_array::QuantMode::*;
 use mlx_spark_array::{
-    Array, BinaryOp, Conv, ConvAxis, Dtype, FastOp, Kernel, QuantFormat, Result, binary,
+    Array, BinaryOp, Conv, ConvAxis, Device, Dtype, FastOp, Kernel, QuantFormat, Result, binary,
+    with_stream,
 };
 
 use super::{agree, assert_close, on_gpu, part, random, start, uniform, word};
@@ -57,7 +58,7 @@ fn product(format: QuantFormat, transpose: bool, x: &Array, parts: &[Array]) -> 
     )
 }
 
-/// Compares with the CPU's dense product of the dequantized matrix, which is itself compared.
+/// Compares with the CPU's dense product of the dequantized matrix.
 fn check_quantized(
     format: QuantFormat,
     dtype: Dtype,
@@ -66,7 +67,6 @@ fn check_quantized(
 ) -> Result<()> {
     let parts = quantized(format, dtype, n, k)?;
     let dequantize = Kernel::Fast(FastOp::Dequantize(format, dtype));
-    agree(dequantize.clone(), &parts.iter().collect::<Vec<_>>())?;
     let matrix =
         Array::apply(dequantize, &parts)?.transpose(if transpose { &[1, 0] } else { &[0, 1] })?;
     let x = random(&[m, matrix.shape()[0]], dtype);
@@ -87,6 +87,20 @@ fn check_rows_are_independent(x: &Array, apply: impl Fn(&Array) -> Result<Array>
             apply(&part(x, 0, rows.clone())?)?.to_bytes()?,
             part(&together, 0, rows)?.to_bytes()?
         );
+    }
+    Ok(())
+}
+
+pub fn quantizing() -> Result<()> {
+    for (bits, group_size, dtype) in [(4, 64, BF16), (3, 32, F32), (8, 128, F16)] {
+        let (format, x) =
+            (QuantFormat { mode: Affine, bits, group_size }, random(&[9, 384], dtype));
+        let round_trip = || {
+            let mut arrays = Array::apply_many(Kernel::Fast(FastOp::Quantize(format)), [&x])?;
+            arrays.push(Array::apply(Kernel::Fast(FastOp::Dequantize(format, dtype)), &arrays)?);
+            arrays.iter().map(Array::to_bytes).collect::<Result<Vec<_>>>()
+        };
+        assert!(with_stream(Device::Gpu, round_trip)? == round_trip()?, "{format:?}");
     }
     Ok(())
 }

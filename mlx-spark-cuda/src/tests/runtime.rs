@@ -66,7 +66,7 @@ fn step(indices: &Array) -> Result<i32> {
 fn work_carries_on_after_running_out_of_memory_at_any_point() -> Result<()> {
     let (_alone, gpu) = (PROCESS.write(), start());
     let (budget, indices) = (gpu.memory.budget(), random(&[1100], I32));
-    indices.eval()?;
+    let indices = Array::from_tensor(indices.tensor_on(Device::Gpu)?);
     let unlimited = budget.limit();
     let mut refusals = 0;
     for room in (0..).step_by(2048) {

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
 from typing import Any
+from . import _nn as _nn
 from . import config as config
 from . import cuda as cuda
 from . import fast as fast
@@ -541,6 +542,31 @@ class array:
     __div__ = __truediv__
 
     __rdiv__ = __rtruediv__
+
+def load(file: Any, /, format: str | None = None, return_metadata: bool = False, *, stream: StreamOrDevice = None) -> Any:
+    """Reads an `npy` file as an array, or an `npz`, `safetensors` or `gguf` file as a dict of them.
+
+    The format comes from the file's extension unless it is given. With `return_metadata`, the last
+    two formats give `(arrays, metadata)`. Except from an npz file or a file object, an array is read
+    only when it is evaluated."""
+
+def save(file: Any, arr: array) -> None:
+    """Writes an array in NumPy's `npy` format. A path gains that extension, and is replaced atomically."""
+
+def savez(file: Any, *args: Any, **kwargs: Any) -> None:
+    """Writes arrays in NumPy's `npz` format, under their keywords or as `arr_0`, `arr_1` and so on.
+    A path gains that extension, and is replaced atomically."""
+
+def savez_compressed(file: Any, *args: Any, **kwargs: Any) -> None:
+    """As `savez`, with each array deflated."""
+
+def save_safetensors(file: Any, arrays: dict[str, array], metadata: dict[str, str] | None = None) -> None:
+    """Writes a dict of arrays, and optionally one of strings, in the safetensors format. A path gains
+    that extension and is replaced atomically, so it may be the file that the arrays came from."""
+
+def save_gguf(file: Any, arrays: dict[str, array], metadata: dict[str, Any] | None = None) -> None:
+    """Writes a dict of arrays in the GGUF format. A value of `metadata` is a string, a list of strings
+    or an array of at most one axis. A path gains the extension, and is replaced atomically."""
 
 def matrix_norm(a: array, /, ord: float | str | None = None, axis: int | Sequence[int] | None = None, keepdims: bool = False, *, stream: StreamOrDevice = None) -> array:
     """The norm of the vectors along one axis, or of the matrices along two.

@@ -2,10 +2,10 @@
 
 use std::any::{Any, type_name};
 use std::collections::HashMap;
-use std::fmt::Write;
+
 use std::sync::Arc;
 
-use crate::exec::{Counters, Launch, Multiprocessor};
+use crate::exec::{Counters, Launch, Multiprocessor, json_members};
 use crate::fault::{Fault, Result, ensure, fault};
 use crate::memory::{Memory, Place};
 use crate::settings::Settings;
@@ -35,12 +35,8 @@ impl Machine {
             ("local_bytes", kernel.resources.local_bytes.into()),
             ("shared_bytes", (kernel.static_shared_bytes + launch.dynamic_shared_bytes).into()),
         ];
-        let mut line = format!(r#"{{"version":1,"kernel":"{}""#, kernel.name);
-        shape
-            .into_iter()
-            .chain(counters.fields())
-            .for_each(|(name, count)| _ = write!(line, r#","{name}":{count}"#));
-        log.append(&(line + "}"))
+        let (name, shape, counts) = (&kernel.name, json_members(shape), counters.to_json());
+        log.append(&format!(r#"{{"version":1,"kernel":"{name}",{shape},{counts}}}"#))
     }
 }
 

@@ -12,16 +12,19 @@ use crate::ptx::{Operand, Space, Type};
 /// Orderings, scopes and cache hints. Memory here is sequentially consistent and has no cache.
 fn is_hint(modifier: &str) -> bool {
     const HINTS: &[&str] = &[
-        "weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl",
-        "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
+        "weak", "relaxed", "sc", "cta", "gpu", "gl", "sys", "nc", "ca", "cg", "cs", "lu", "cv",
+        "wb", "wt",
     ];
     HINTS.contains(&modifier) || modifier.starts_with("L1") || modifier.starts_with("L2")
 }
 
 impl Decoder<'_> {
     pub(super) fn memory(&mut self, form: &mut Form) -> Result {
+        let is_ordered = form.take_any(&["volatile", "acquire", "release", "acq_rel"]).is_some();
         form.ignore(is_hint);
         let space = form.space();
+        self.program.has_fences |=
+            is_ordered && space != Some(Space::Shared) || matches!(form.name, "membar" | "fence");
         match (form.name, form.operands) {
             ("prefetch" | "membar" | "fence", _) => {}
             ("cvta", _) => {

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use super::counters::Request;
 use super::program::{
     Access, Addressing, Instruction, LOCAL_WINDOW, PARAMETER_WINDOW, SHARED_WINDOW, ScalarFn,
 };
 use super::registers::{LANES, Mask, Slot, lanes_in, vectorised};
 use super::warp::{Context, Warp};
 use crate::fault::{Result, ensure, fault};
+use crate::memory::Place;
 
 /// The bytes that each lane moves.
 pub type Payload = [[u8; 16]; LANES];
@@ -136,6 +138,14 @@ impl Warp {
             if uniform { 1 << first } else { mask },
             &mut payload,
         )?;
+        if context.counters.is_some()
+            && access.addressing.window(addresses[first]) == Window::Global
+        {
+            let bytes =
+                Request { addresses: &addresses, mask, len: access.bytes.into() }.distinct_bytes();
+            self.in_flight.issue(instruction.results(), bytes);
+            self.note_in_flight();
+        }
         for (index, &result) in instruction.results().iter().enumerate() {
             sized!(N = access.element, [1, 2, 4, 8], {
                 let sign = u64::from(access.signed) << (8 * N - 1);
@@ -191,14 +201,19 @@ impl Warp {
             (self.addresses(access, instruction.arguments()[0]), usize::from(access.bytes));
         for lane in lanes_in(mask) {
             self.culprit = lane;
-            let address = addresses[lane];
+            let (address, me) = (addresses[lane], context.clock.observer(self.thread(lane)));
             check_alignment(address, len)?;
             let bytes = if access.addressing.window(address) == Window::Shared {
                 let offset = address as u32 as usize;
                 context.shared.variable(offset, len)?;
-                context.shared.update(self.thread(lane), offset..offset + len)?
+                context.shared.update(me, offset..offset + len)?
             } else {
                 context.memory.read(address, len)?;
+                if let Some(watch) = &mut context.watch
+                    && watch.covers(context.memory.find(address, len)?.0.start, true)
+                {
+                    watch.read(me, address, len)?;
+                }
                 context.memory.write(address, len)?
             };
             let mut arguments = self.arguments(instruction, lane);
@@ -207,9 +222,13 @@ impl Warp {
             self.registers.set_lane(instruction.results()[0], lane, arguments[0]);
         }
         if let Some(counters) = &mut context.counters {
-            match access.addressing.window(addresses[self.culprit]) {
-                Window::Shared => counters.record_shared(&addresses, mask, len),
-                _ => counters.written.record(&addresses, mask, len),
+            let (request, address) =
+                (Request { addresses: &addresses, mask, len }, addresses[self.culprit]);
+            if access.addressing.window(address) == Window::Shared {
+                counters.record_shared(request);
+            } else {
+                let (allocation, _) = context.memory.find(address, len)?;
+                counters.record_global((allocation.start, allocation.len), true, request);
             }
         }
         Ok(())
@@ -253,8 +272,13 @@ impl Warp {
         }
         if let Some(counters) = &mut context.counters {
             counters.async_copies += 1;
+            self.note_in_flight();
         }
         Ok(())
+    }
+
+    fn note_in_flight(&mut self) {
+        self.in_flight.note_peak(self.copies.iter().map(|copy| copy.destination.len()).sum());
     }
 
     /// Delivers the copies of each lane in `mask`, except those of its `newest` committed groups.
@@ -264,13 +288,17 @@ impl Warp {
             mask >> copy.lane & 1 == 1 && copy.group + newest < committed[copy.lane]
         };
         for copy in self.copies.extract_if(.., is_due) {
-            context.shared.deliver(first_thread + copy.lane, copy.destination);
+            context
+                .shared
+                .deliver(context.clock.observer(first_thread + copy.lane), copy.destination);
         }
     }
 
     /// Releases the destinations of copies that were never waited for, so later blocks can use them.
     pub(super) fn abandon_copies(&mut self, context: &mut Context) {
-        self.copies.drain(..).for_each(|copy| context.shared.deliver(0, copy.destination));
+        self.copies
+            .drain(..)
+            .for_each(|copy| context.shared.deliver(context.clock.observer(0), copy.destination));
     }
 }
 
@@ -329,21 +357,36 @@ fn transfer_global<const N: usize, const STORE: bool>(
     let (allocation, _) = context.memory.find(addresses[warp.culprit], N)?;
     let (start, served) =
         (allocation.start, mask & within(addresses, N, allocation.start, allocation.len));
+    // Pinned memory holds flags that any thread may raise.
+    let (size, is_device) = (allocation.len, allocation.place == Place::Device);
+    let mut watch = context
+        .watch
+        .as_deref_mut()
+        .and_then(|watch| (is_device && watch.covers(start, STORE)).then_some(watch));
     let (bytes, written) = allocation.contents();
     for lane in lanes_in(served) {
+        warp.culprit = lane;
         let offset = (addresses[lane] - start) as usize;
         let bits = (((1u32 << N) - 1) << (offset % 16)) as u16;
         if STORE {
             written[offset / 16] |= bits;
         } else if bits & !written[offset / 16] != 0 && checks_reads {
-            warp.culprit = lane;
             let first = offset / 16 * 16 + (bits & !written[offset / 16]).trailing_zeros() as usize;
             return Err(allocation.unwritten(first));
         }
-        exchange::<STORE>(&mut bytes[offset..offset + N], &mut payload[lane][..N]);
+        let (memory, value) = (&mut bytes[offset..offset + N], &mut payload[lane][..N]);
+        if let Some(watch) = &mut watch {
+            let (me, address) = (context.clock.observer(warp.thread(lane)), addresses[lane]);
+            if STORE {
+                watch.write(me, address, N, memory != value)?
+            } else {
+                watch.read(me, address, N)?
+            }
+        }
+        exchange::<STORE>(memory, value);
     }
     if let Some(counters) = &mut context.counters {
-        if STORE { &mut counters.written } else { &mut counters.read }.record(addresses, served, N);
+        counters.record_global((start, size), STORE, Request { addresses, mask: served, len: N });
     }
     Ok(served)
 }
@@ -362,16 +405,19 @@ fn transfer_shared<const N: usize, const STORE: bool>(
         mask & within(addresses, N, (address >> 32 << 32) + variable.start as u64, variable.len());
     for lane in lanes_in(served) {
         warp.culprit = lane;
-        let (thread, offset, value) =
-            (warp.thread(lane), addresses[lane] as u32 as usize, &mut payload[lane][..N]);
+        let (me, offset, value) = (
+            context.clock.observer(warp.thread(lane)),
+            addresses[lane] as u32 as usize,
+            &mut payload[lane][..N],
+        );
         if STORE {
-            context.shared.write(thread, offset, value)?
+            context.shared.write(me, offset, value)?
         } else {
-            context.shared.read(thread, offset, value)?
+            context.shared.read(me, offset, value)?
         }
     }
     if let Some(counters) = &mut context.counters {
-        counters.record_shared(addresses, served, N);
+        counters.record_shared(Request { addresses, mask: served, len: N });
     }
     Ok(served)
 }

@@ -41,7 +41,7 @@ impl Warp {
         }
         match collective {
             Collective::Barrier(_) => {}
-            Collective::SyncWarp => context.shared.sync_warp(self.index)?,
+            Collective::SyncWarp => context.clock.sync_warp(self.index)?,
             Collective::Shuffle(mode) => shuffle(&mut self.registers, slots, *mode, active),
             Collective::Vote(decide) => {
                 let ballot = self.registers.mask(slots[1]) & active;

@@ -1,20 +1,24 @@
 //! Runs a launch: its blocks one after another, and the warps of a block from barrier to barrier.
 
 mod access;
+mod clock;
 pub mod collective;
 mod counters;
 pub mod program;
 pub mod registers;
 mod shared;
 mod warp;
+mod watch;
 
 use std::sync::Arc;
 
-pub use counters::Counters;
+use clock::Clock;
+pub use counters::{Counters, json_members};
 use program::{Collective, Input, Op};
 use registers::{LANES, Mask};
 use shared::Shared;
 use warp::{Context, Warp};
+use watch::Watch;
 
 use crate::fault::{Fault, Result, fault};
 use crate::memory::Memory;
@@ -76,7 +80,12 @@ impl Launch {
     }
 
     fn run_block(&self, context: &mut Context, warps: &mut [Warp], block: [u64; 3]) -> Result {
-        context.shared.start_block()?;
+        if context.clock.is_running_out() {
+            *context.clock = Clock::default();
+            context.shared.erase_stamps();
+            context.watch.iter_mut().for_each(|watch| watch.forget());
+        }
+        context.clock.start_block()?;
         for warp in warps.iter_mut() {
             let threads = (self.threads() as usize - warp.thread(0)).min(LANES);
             warp.start(Mask::MAX >> (LANES - threads));
@@ -113,7 +122,7 @@ impl Launch {
                     warp.registers.set(barrier.slots[0], &[result; LANES], warp.live)
                 });
             }
-            context.shared.sync_block()?;
+            context.clock.sync_block()?;
         }
     }
 
@@ -130,6 +139,8 @@ impl Launch {
 pub struct Multiprocessor {
     warps: Vec<Warp>,
     shared: Shared,
+    clock: Clock,
+    watch: Watch,
 }
 
 impl Multiprocessor {
@@ -153,7 +164,11 @@ impl Multiprocessor {
         self.warps.resize_with(count.max(self.warps.len()), Warp::default);
         let warps = &mut self.warps[..count];
         warps.iter_mut().enumerate().for_each(|(index, warp)| launch.prepare(warp, index));
+        self.watch.forget();
+        let watch = (!program.has_fences).then_some(&mut self.watch);
         let mut context = Context {
+            clock: &mut self.clock,
+            watch,
             program,
             parameters: &launch.parameters,
             memory,
@@ -168,6 +183,8 @@ impl Multiprocessor {
             warps.iter_mut().for_each(|warp| warp.abandon_copies(&mut context));
             if let Some(counters) = &mut context.counters {
                 counters.instructions += warps.iter().map(|warp| warp.instructions).sum::<u64>();
+                let in_flight = warps.iter().map(|warp| warp.in_flight.peak).sum();
+                counters.bytes_in_flight = counters.bytes_in_flight.max(in_flight);
             }
         }
         Ok(context.counters)

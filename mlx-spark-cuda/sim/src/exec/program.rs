@@ -27,6 +27,8 @@ pub struct Program {
     /// The address of dynamic shared memory.
     pub dynamic_shared: usize,
     pub local_bytes: usize,
+    /// Whether the code orders accesses by other means than barriers.
+    pub has_fences: bool,
 }
 
 /// A value that is known when a block starts.

@@ -5,10 +5,12 @@
 //! members is parked until they arrive.
 
 use super::access::PendingCopy;
-use super::counters::Counters;
+use super::clock::Clock;
+use super::counters::{Counters, InFlight};
 use super::program::{Collective, Instruction, Op, Program};
 use super::registers::{LANES, Mask, Registers, lanes_in, vectorised};
 use super::shared::Shared;
+use super::watch::Watch;
 use crate::fault::{Result, ensure, fault};
 use crate::memory::Memory;
 
@@ -21,6 +23,9 @@ pub struct Context<'a> {
     pub parameters: &'a [u8],
     pub memory: &'a mut Memory,
     pub shared: &'a mut Shared,
+    pub clock: &'a mut Clock,
+    /// Absent for a kernel that orders its own accesses to global memory.
+    pub watch: Option<&'a mut Watch>,
     pub counters: Option<Counters>,
 }
 
@@ -46,6 +51,8 @@ pub struct Warp {
     /// How many groups of copies each lane has committed.
     pub committed: [u32; LANES],
     pub instructions: u64,
+    /// Empty unless the launch is being counted.
+    pub in_flight: InFlight,
     /// The instruction at which the warp stopped, for a barrier or a fault.
     pub pc: usize,
     /// The lane to blame for a fault.
@@ -64,6 +71,7 @@ impl Warp {
         self.parked.clear();
         self.ready.push(Path { pc: 0, mask: live });
         (self.live, self.committed, self.instructions) = (live, [0; LANES], 0);
+        self.in_flight = InFlight::default();
     }
 
     /// The index in its block of the thread in `lane`.
@@ -138,7 +146,7 @@ impl Warp {
         }
         self.parked = stuck;
         self.ready.extend(released.into_iter().map(|path| Path { pc: path.pc + 1, ..path }));
-        context.shared.sync_warp(self.index)
+        context.clock.sync_warp(self.index)
     }
 
     #[inline(always)]
@@ -170,6 +178,7 @@ vectorised! {
                 continue;
             }
             warp.culprit = active.trailing_zeros() as usize;
+            warp.in_flight.wait_for(&instruction.slots[..instruction.operands.into()]);
             match &instruction.op {
                 // SAFETY: the function needs the CPU features that this one does.
                 Op::Lanes(run) => unsafe { run(&mut warp.registers, &instruction.slots, active) },

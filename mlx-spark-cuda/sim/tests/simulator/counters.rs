@@ -39,6 +39,32 @@ fn global_traffic() {
 }
 
 #[test]
+fn rereads_show_in_their_allocation() {
+    let (record, _) = record("", "out[32 * blockIdx.x + t] = in[t];");
+    let [input, output] = [0, 1].map(|index| &record["allocations"][index]);
+    assert_eq!(
+        [&input["size"], &input["read_sectors"], &input["read_distinct_sectors"]],
+        [4096, 16, 4]
+    );
+    assert_eq!(
+        [&output["read_sectors"], &output["written_sectors"], &output["written_distinct_sectors"]],
+        [0, 16, 16]
+    );
+}
+
+#[test]
+fn loads_are_in_flight_until_one_is_needed() {
+    let in_flight = |rest: &str| {
+        counts(
+            &format!("float a = in[t], b = in[32 + t], c = {rest}; out[t] = fmaf(a, b, c);"),
+            ["bytes_in_flight"],
+        )
+    };
+    assert_eq!(in_flight("in[64 + t]"), [384]);
+    assert_eq!(in_flight("in[64 * (int)b + t]"), [256]);
+}
+
+#[test]
 fn bank_conflicts() {
     let conflicts = |ty: &str, stride: usize| {
         let body = format!(

@@ -69,7 +69,7 @@ fn misalignment() {
 fn unwritten_reads() {
     let plant = |body, words| plant(body, CUDA_ERROR_LAUNCH_FAILED, words);
     plant(
-        "if (t != 9 || !bug) blank[t] = 1; __syncthreads(); data[t] = blank[63 - t];",
+        "if (blockIdx.x) { if (t != 9 || !bug) blank[t] = 1; __syncthreads(); data[t] = blank[63 - t]; }",
         "unwritten global memory at byte 36",
     );
     // What an earlier block left behind does not count.
@@ -111,6 +111,26 @@ fn races_within_a_warp() {
     plant_race(
         "tile[t] = t; __syncwarp(); blank[t] = tile[t | 31]; if (!bug) __syncwarp(); if (t == 31) ((volatile float*)tile)[t] = 0;",
         "write with no barrier since a read",
+    );
+}
+
+#[test]
+fn races_on_global_memory() {
+    let plant = |body, words: &str| {
+        plant(body, CUDA_ERROR_LAUNCH_FAILED, &format!("global-memory race: {words}"))
+    };
+    plant("blank[t] = bug ? blockIdx.x : 1;", "write of bytes with a write by another block");
+    plant(
+        "if (t < 32) data[32 * blockIdx.x + t] += data[32 * (blockIdx.x | bug) + t];",
+        "read of bytes with a write by another block",
+    );
+    plant(
+        "if (blockIdx.x) { data[t] += 1; if (!bug) __syncthreads(); blank[t] = data[t % 32]; }",
+        "read with no barrier since a write by thread 0",
+    );
+    plant(
+        "if (bug && blockIdx.x && t == 0) data[0] = 0; __syncthreads(); atomicAdd(data, 1.0f);",
+        "read of bytes with a write",
     );
 }
 

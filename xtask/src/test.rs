@@ -26,6 +26,7 @@ const GPU_SUITES: &[(&str, Devices)] = &[
     ("mlx_spark_cuda", Devices::Gpu),
     ("machines", Devices::Gpu),
     ("conformance", Devices::Both),
+    ("qwen", Devices::Both),
 ];
 
 /// The selection that every build of the host's tests shares.

@@ -60,7 +60,11 @@ pub fn visit<'py>(
         visitor(&node)?;
         let mut child = |child: Object<'py>| walk(&child, deeper(depth)?, visitor);
         match node {
-            Node::List(list) => list.iter().try_for_each(child),
+            Node::List(list) => {
+                // Lists that repeat an inner list can describe more leaves than there is time for.
+                tree.py().check_signals()?;
+                list.iter().try_for_each(child)
+            }
             Node::Tuple(tuple) => tuple.iter().try_for_each(child),
             Node::Dict(dict) => dict.iter().try_for_each(|(_, value)| child(value)),
             Node::Array(_) | Node::Other(_) => Ok(()),

@@ -3,6 +3,7 @@
 mod codegen;
 mod develop;
 mod lint;
+mod parity;
 mod shell;
 mod sim;
 mod test;
@@ -21,6 +22,7 @@ usage: cargo xtask TASK
   lint                check formatting, lints, crate boundaries and dependencies
   codegen [--check]   write the Python wrappers and stubs from mlx-spark-py/api
   develop [ARGS...]   run codegen, and build the Python extension into mlx-spark-py/python
+  parity PYTHON       write the tables in planning/; PYTHON is an interpreter that has MLX
   sim -- COMMAND...   run a command against the simulated GPU";
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         ["codegen"] => codegen::run(false),
         ["codegen", "--check"] => codegen::run(true),
         ["develop", args @ ..] => codegen::run(false).and_then(|()| develop::build(args)).map(drop),
+        ["parity", reference] => parity::write_tables(reference),
         ["sim", "--", program, args @ ..] | ["sim", program, args @ ..] => sim::exec(program, args),
         _ => Err(USAGE.into()),
     };

@@ -132,12 +132,15 @@ fn is_nested(value: &Bound<'_, PyAny>) -> bool {
 /// An array from nested lists and tuples.
 fn nested(value: &Bound<'_, PyAny>, dtype: Option<Dtype>) -> Result<Array> {
     let shape = leading_shape(value)?;
-    let mut inferred = None;
+    let (mut inferred, mut has_negative) = (None, false);
     let widen = &mut |number: Scalar| {
         let next = number.default_dtype();
+        has_negative |= matches!(number, Scalar::Int(..0));
         inferred = Some(match (inferred, next) {
             // A list of Python ints stays integral when some need 64 unsigned bits.
-            (Some(Dtype::I32 | Dtype::U64), Dtype::U64) | (Some(Dtype::U64), Dtype::I32) => {
+            (Some(Dtype::U64), other) | (Some(other), Dtype::U64)
+                if other.is_signed() && !has_negative =>
+            {
                 Dtype::U64
             }
             _ => next.promote(inferred.unwrap_or(next)),

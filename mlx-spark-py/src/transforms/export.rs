@@ -163,11 +163,11 @@ fn describe_primitive<'py>(
     if let Some(base) = logarithms.iter().position(|logarithm| logarithm == primitive) {
         return Ok(("Log".into(), vec![base].to_python(py)?));
     }
-    let words = primitive.name().split('_').map(|word| word[..1].to_uppercase() + &word[1..]);
+    let name = crate::graph::title(primitive.name());
     Ok(match primitive {
         Primitive::Map(ScalarOp::Cast(dtype)) => ("AsType".into(), vec![*dtype].to_python(py)?),
-        Primitive::Map(_) => (words.collect(), Vec::<()>::new().to_python(py)?),
-        _ => (words.collect(), vec![format!("{primitive:?}")].to_python(py)?),
+        Primitive::Map(_) => (name, Vec::<()>::new().to_python(py)?),
+        _ => (name, vec![format!("{primitive:?}")].to_python(py)?),
     })
 }
 

@@ -13,22 +13,23 @@ use pyo3::types::{IntoPyDict, PyType};
 /// A result that may hold an error of the core or of Python, so that `?` takes both.
 pub type Result<T, E = Exception> = std::result::Result<T, E>;
 
-/// A Python exception. The orphan rule forbids converting the core's errors to [`PyErr`] itself.
+/// A Python exception. The orphan rule forbids converting the core's errors to [`PyErr`] itself,
+/// and the box keeps results small enough to return in registers.
 #[derive(Debug)]
-pub struct Exception(pub PyErr);
+pub struct Exception(pub Box<PyErr>);
 
 impl From<Error> for Exception {
     #[cold]
     fn from(error: Error) -> Self {
         if let Some(original) = error.source().and_then(|cause| cause.downcast_ref::<PyErr>()) {
-            return Self(Python::attach(|py| original.clone_ref(py)));
+            return Self::from(Python::attach(|py| original.clone_ref(py)));
         }
         let message = error.to_string();
         let class = match error.kind() {
-            ErrorKind::Value => return Self(PyValueError::new_err(message)),
-            ErrorKind::Interrupted => return Self(PyKeyboardInterrupt::new_err(message)),
+            ErrorKind::Value => return Self::from(PyValueError::new_err(message)),
+            ErrorKind::Interrupted => return Self::from(PyKeyboardInterrupt::new_err(message)),
             ErrorKind::Numerical | ErrorKind::Callback => {
-                return Self(PyRuntimeError::new_err(message));
+                return Self::from(PyRuntimeError::new_err(message));
             }
             ErrorKind::Type => Class::Argument,
             ErrorKind::Index => Class::Range,
@@ -71,7 +72,7 @@ impl Class {
     #[cold]
     pub fn error(self, py: Python<'_>, message: String) -> Exception {
         let class = &CREATED.get(py).expect("the module is initialised")[self as usize];
-        Exception(PyErr::from_type(class.bind(py).clone(), message))
+        Exception::from(PyErr::from_type(class.bind(py).clone(), message))
     }
 }
 
@@ -91,25 +92,25 @@ pub fn install(core: &Bound<'_, PyModule>) -> PyResult<()> {
 impl From<Exception> for Error {
     #[cold]
     fn from(Exception(error): Exception) -> Self {
-        Self::new(ErrorKind::Callback, "python", error.to_string()).caused_by(error)
+        Self::new(ErrorKind::Callback, "python", error.to_string()).caused_by(*error)
     }
 }
 
 impl From<PyErr> for Exception {
     fn from(error: PyErr) -> Self {
-        Self(error)
+        Self(Box::new(error))
     }
 }
 
 impl From<pyo3::CastError<'_, '_>> for Exception {
     fn from(error: pyo3::CastError<'_, '_>) -> Self {
-        Self(error.into())
+        PyErr::from(error).into()
     }
 }
 
 impl From<Exception> for PyErr {
     fn from(exception: Exception) -> Self {
-        exception.0
+        *exception.0
     }
 }
 
@@ -131,7 +132,7 @@ pub fn guard<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 fn internal_error(payload: &(dyn std::any::Any + Send)) -> Exception {
     let text = payload.downcast_ref::<String>().map(String::as_str);
     let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Exception(PyRuntimeError::new_err(format!("internal error in MLX-Spark: {text}")))
+    Exception::from(PyRuntimeError::new_err(format!("internal error in MLX-Spark: {text}")))
 }
 
 /// The name of an object's type, for messages.

@@ -3,6 +3,7 @@
 use mlx_spark_array::{Error, ErrorKind, Stream};
 use pyo3::prelude::*;
 
+use crate::array::PyArray;
 use crate::call::Rest;
 use crate::error::Result;
 use crate::tree;
@@ -26,6 +27,12 @@ pub fn check_signals() -> mlx_spark_array::Result<()> {
 ///
 /// Ctrl-C stops it between two kernels, and what was not computed stays pending.
 pub fn eval(args: Rest<'_>) -> Result<()> {
+    if args.len() == 1
+        && let Ok(only) = args.get_borrowed_item(0)?.cast_exact::<PyArray>()
+    {
+        let array = only.get().array();
+        return detached(args.py(), || array.eval());
+    }
     let arrays = tree::arrays(&args)?;
     detached(args.py(), || mlx_spark_array::eval(&arrays))
 }

@@ -6,6 +6,7 @@
 mod adapters;
 mod array;
 mod call;
+mod command;
 mod config;
 mod device;
 mod dtype;

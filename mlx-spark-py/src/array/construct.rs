@@ -1,7 +1,7 @@
 //! Making arrays from Python's numbers, lists and foreign arrays.
 
 use mlx_spark_array::shape::MAX_RANK;
-use mlx_spark_array::{Array, Complex32, Device, Dtype, Executor, Scalar, Spec};
+use mlx_spark_array::{Array, Complex32, Dtype, Scalar};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyComplex, PyFloat, PyInt, PyList, PyTuple};
@@ -95,7 +95,7 @@ fn is_numpy_scalar(value: &Bound<'_, PyAny>) -> PyResult<bool> {
         && value.hasattr(intern!(py, "item"))?)
 }
 
-#[inline]
+#[inline(always)]
 fn builtin_number(value: &Bound<'_, PyAny>) -> Result<Option<Scalar>> {
     Ok(if let Ok(flag) = value.cast_exact::<PyBool>() {
         Some(Scalar::Bool(flag.is_true()))
@@ -132,39 +132,45 @@ fn is_nested(value: &Bound<'_, PyAny>) -> bool {
 /// An array from nested lists and tuples.
 fn nested(value: &Bound<'_, PyAny>, dtype: Option<Dtype>) -> Result<Array> {
     let shape = leading_shape(value)?;
-    let (mut inferred, mut has_negative) = (None, false);
-    let widen = &mut |number: Scalar| {
-        let next = number.default_dtype();
-        has_negative |= matches!(number, Scalar::Int(..0));
-        inferred = Some(match (inferred, next) {
-            // A list of Python ints stays integral when some need 64 unsigned bits.
-            (Some(Dtype::U64), other) | (Some(other), Dtype::U64)
-                if other.is_signed() && !has_negative =>
-            {
-                Dtype::U64
-            }
-            _ => next.promote(inferred.unwrap_or(next)),
-        });
-    };
-    if dtype.is_none() && !each_number(value, &shape, widen)? {
+    // Lists that repeat one inner list can describe far more numbers than memory holds.
+    crate::memory::check_host_room("array", &shape, size_of::<Scalar>())?;
+    let mut numbers = Vec::with_capacity(shape.iter().product());
+    if !gather_numbers(value, &shape, &mut numbers)? {
         return stacked(value, dtype, 0);
     }
-    let spec = Spec::new(&shape, dtype.or(inferred).unwrap_or(Dtype::F32));
-    let tensor = Executor::allocate(Device::Cpu.default_stream(), &spec)?;
-    let mut next = tensor.data::<u8>();
-    let store = &mut |number: Scalar| {
-        let bytes = number.to_bits(spec.dtype).to_le_bytes();
-        // SAFETY: the tensor is new and dense, and `each_number` gives at most its count of numbers.
-        unsafe {
-            next.copy_from_nonoverlapping(bytes.as_ptr(), spec.dtype.size());
-            next = next.add(spec.dtype.size());
-        }
-    };
-    if each_number(value, &shape, store)? {
-        Ok(Array::from_tensor(tensor))
-    } else {
-        stacked(value, dtype, 0)
+    let dtype = dtype.unwrap_or_else(|| common_dtype(&numbers));
+    // Each number is written as a whole word, whose spare bytes the next one overwrites.
+    let mut bytes = vec![0; numbers.len() * dtype.size() + 8];
+    for (i, &number) in numbers.iter().enumerate() {
+        let bits = match (number, dtype) {
+            (Scalar::Float(real), Dtype::F32) => (real as f32).to_bits().into(),
+            (Scalar::Int(integer), _) if dtype.is_integer() => integer as u64,
+            _ => number.to_bits(dtype),
+        };
+        bytes[i * dtype.size()..][..8].copy_from_slice(&bits.to_le_bytes());
     }
+    Ok(Array::from_bytes(&bytes[..bytes.len() - 8], &shape, dtype)?)
+}
+
+/// The narrowest of the default dtypes that holds all of `numbers`.
+fn common_dtype(numbers: &[Scalar]) -> Dtype {
+    let (mut inexact, mut range) = (numbers.is_empty().then_some(Dtype::F32), None);
+    for number in numbers {
+        match *number {
+            Scalar::Bool(_) => {}
+            Scalar::Int(n) => {
+                range = Some(range.map_or((n, n), |(low, high)| (n.min(low), n.max(high))))
+            }
+            Scalar::Float(_) => inexact = inexact.or(Some(Dtype::F32)),
+            Scalar::Complex(_) => return Dtype::C64,
+        }
+    }
+    let Some((low, high)) = range.filter(|_| inexact.is_none()) else {
+        return inexact.unwrap_or(Dtype::Bool);
+    };
+    let holds =
+        |dtype: &Dtype| dtype.integer_range().is_some_and(|(min, max)| min <= low && high <= max);
+    [Dtype::I32, Dtype::I64, Dtype::U64].into_iter().find(holds).unwrap_or(Dtype::F32)
 }
 
 /// The lengths met on the way down through each list's first item.
@@ -176,39 +182,42 @@ fn leading_shape(value: &Bound<'_, PyAny>) -> Result<Vec<usize>> {
         shape.push(list.len()?);
         first = list.get_item(0).ok();
     }
-    // Lists that repeat one inner list can describe far more numbers than memory holds.
-    crate::memory::check_host_room("array", &shape, 4)?;
     Ok(shape)
 }
 
-/// Shows `each` the numbers in row-major order. False if the lists hold anything else.
-fn each_number(
+/// Appends the numbers in row-major order. False if the lists hold anything else.
+fn gather_numbers(
     value: &Bound<'_, PyAny>,
     shape: &[usize],
-    each: &mut impl FnMut(Scalar),
+    numbers: &mut Vec<Scalar>,
 ) -> Result<bool> {
-    let Some((&len, inner)) = shape.split_first() else {
-        return Ok(builtin_number(value)?.map(each).is_some());
-    };
-    // Nothing below runs Python code, so no list can change under the loop.
-    let mut all = |items: &mut dyn ExactSizeIterator<Item = Bound<'_, PyAny>>| {
-        if items.len() != len {
-            return non_uniform();
-        }
-        for item in items {
-            if !each_number(&item, inner, each)? {
-                return Ok(false);
-            }
-        }
-        Ok(true)
-    };
     if let Ok(list) = value.cast::<PyList>() {
-        all(&mut list.iter())
+        gather_items(list.iter(), shape, numbers)
     } else if let Ok(tuple) = value.cast::<PyTuple>() {
-        all(&mut tuple.iter())
+        gather_items(tuple.iter(), shape, numbers)
     } else {
         Ok(false)
     }
+}
+
+fn gather_items<'py>(
+    items: impl ExactSizeIterator<Item = Bound<'py, PyAny>>,
+    shape: &[usize],
+    numbers: &mut Vec<Scalar>,
+) -> Result<bool> {
+    if items.len() != shape[0] {
+        return non_uniform();
+    }
+    for item in items {
+        let is_plain = match &shape[1..] {
+            [] => builtin_number(&item)?.map(|number| numbers.push(number)).is_some(),
+            inner => gather_numbers(&item, inner, numbers)?,
+        };
+        if !is_plain {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// An array from lists that hold arrays, which stay in the graph.

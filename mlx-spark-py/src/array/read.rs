@@ -30,6 +30,19 @@ pub fn tolist<'py>(py: Python<'py>, a: &Array) -> Result<Bound<'py, PyAny>> {
         let Some((&len, inner)) = shape.split_first() else {
             return Scalar::from_bytes(bytes, dtype).to_python(py);
         };
+        let words = || bytes.as_chunks::<4>().0.iter().copied();
+        match (inner, dtype) {
+            ([], Dtype::F32) => {
+                return PyList::new(py, words().map(f32::from_le_bytes)).to_python(py);
+            }
+            ([], Dtype::I32) => {
+                return PyList::new(py, words().map(i32::from_le_bytes)).to_python(py);
+            }
+            ([], Dtype::U32) => {
+                return PyList::new(py, words().map(u32::from_le_bytes)).to_python(py);
+            }
+            _ => {}
+        }
         let step = bytes.len() / len.max(1);
         let items = (0..len).map(|i| nest(py, &bytes[i * step..][..step], inner, dtype));
         Ok(PyList::new(py, items.collect::<Result<Vec<_>>>()?)?.into_any())

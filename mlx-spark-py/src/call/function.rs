@@ -14,6 +14,8 @@ use crate::error::{Result, guard, raise};
 
 const MAX_PARAMETERS: usize = 16;
 
+type Object<'a, 'py> = Borrowed<'a, 'py, PyAny>;
+
 /// How an argument may be passed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -151,18 +153,22 @@ impl Function {
     ) -> *mut ffi::PyObject {
         let serve = |py: Python<'_>| {
             // SAFETY: the convention makes `names` null or a tuple of strings, and `arguments` an
-            // array of `count` live objects followed by one for each name.
-            let outcome = unsafe {
+            // array of `count` live objects followed by one for each name. `Borrowed` is transparent
+            // over the pointer.
+            let (receiver, names, all) = unsafe {
                 let names =
                     Borrowed::from_ptr_or_opt(py, names).map(|n| n.cast_unchecked::<PyTuple>());
-                let at = |i: isize| Borrowed::from_ptr(py, *arguments.offset(i));
-                let receiver = self.is_method.then(|| Borrowed::from_ptr(py, receiver));
-                let positional = receiver.into_iter().chain((0..count).map(at));
-                let named = names.iter().flat_map(|names| names.iter_borrowed());
-                guard(|| {
-                    self.call(py, positional, named.zip(count..).map(|(name, i)| (name, at(i))))
-                })
+                let all: &[Object<'_, '_>] =
+                    match count as usize + names.map_or(0, |names| names.len()) {
+                        0 => &[],
+                        len => std::slice::from_raw_parts(arguments.cast(), len),
+                    };
+                (self.is_method.then(|| Borrowed::from_ptr(py, receiver)), names, all)
             };
+            let (positional, values) = all.split_at(count as usize);
+            let outcome = guard(|| {
+                self.call(py, receiver, positional, names.as_deref().map(|names| (names, values)))
+            });
             outcome.map(Bound::into_ptr).unwrap_or_else(|exception| {
                 exception.0.restore(py);
                 null_mut()
@@ -172,38 +178,37 @@ impl Function {
         unsafe { Python::attach_unchecked(serve) }
     }
 
-    fn call<'a, 'py: 'a>(
+    fn call<'a, 'py>(
         &self,
         py: Python<'py>,
-        mut positional: impl Iterator<Item = Borrowed<'a, 'py, PyAny>>,
-        named: impl Iterator<Item = (Borrowed<'a, 'py, PyAny>, Borrowed<'a, 'py, PyAny>)>,
+        receiver: Option<Object<'a, 'py>>,
+        positional: &[Object<'a, 'py>],
+        named: Option<(&Bound<'py, PyTuple>, &[Object<'a, 'py>])>,
     ) -> Result<Bound<'py, PyAny>> {
         let prepared = self.prepared.get_or_try_init(py, || self.prepare(py))?;
-        let (rest, keywords) = (prepared.rest, prepared.keywords.map(|i| (i, PyDict::new(py))));
+        let keywords = prepared.keywords.map(|i| (i, PyDict::new(py)));
         let mut slots = [None; MAX_PARAMETERS];
+        slots[0] = receiver;
         let slots = &mut slots[..self.parameters.len()];
-        for (slot, argument) in slots[..prepared.positional].iter_mut().zip(&mut positional) {
-            *slot = Some(argument);
-        }
-        let extra;
-        if let Some(i) = rest {
-            extra = PyTuple::new(py, positional.collect::<Vec<_>>())?;
-            slots[i] = Some(extra.as_any().as_borrowed());
-        } else if positional.next().is_some() {
-            let (name, most) = (self.name(), prepared.positional);
+        let open = &mut slots[usize::from(self.is_method)..prepared.positional];
+        let (placed, surplus) = positional.split_at(open.len().min(positional.len()));
+        open.iter_mut().zip(placed).for_each(|(slot, &argument)| *slot = Some(argument));
+        let rest;
+        if let Some(i) = prepared.rest {
+            rest = PyTuple::new(py, surplus)?;
+            slots[i] = Some(rest.as_any().as_borrowed());
+        } else if !surplus.is_empty() {
+            let (name, most) = (self.name(), placed.len());
             raise!(PyTypeError, "{name}() takes at most {most} positional arguments");
         }
-        for (name, argument) in named {
-            match (self.position(prepared, &name)?, &keywords) {
-                (Some(i), _) if slots[i].is_none() => slots[i] = Some(argument),
-                (None, Some((_, others))) => others.set_item(name, argument)?,
-                (Some(_), _) => {
-                    raise!(PyTypeError, "{}() got two values for '{}'", self.name(), *name)
-                }
-                (None, None) => {
-                    raise!(PyTypeError, "{}() has no parameter '{}'", self.name(), *name)
-                }
-            }
+        if let Some((names, values)) = named {
+            self.place_named(
+                prepared,
+                names,
+                values,
+                slots,
+                keywords.as_ref().map(|(_, others)| others),
+            )?;
         }
         if let Some((i, others)) = &keywords {
             slots[*i] = Some(others.as_any().as_borrowed());
@@ -221,10 +226,34 @@ impl Function {
         }
 
         let call = Call { py, function: self, arguments: slots };
-        match self.stream.map(|i| call.get::<Option<Stream>>(i)).transpose()?.flatten() {
-            Some(stream) => with_stream(stream, || (self.body)(&call)),
+        match self.stream.filter(|&i| slots[i].is_some_and(|stream| !stream.is_none())) {
+            Some(i) => with_stream(call.get::<Stream>(i)?, || (self.body)(&call)),
             None => (self.body)(&call),
         }
+    }
+
+    /// Puts each keyword argument into its slot or, failing that, into `others`.
+    fn place_named<'a, 'py>(
+        &self,
+        prepared: &Prepared,
+        names: &Bound<'py, PyTuple>,
+        values: &[Object<'a, 'py>],
+        slots: &mut [Option<Object<'a, 'py>>],
+        others: Option<&Bound<'py, PyDict>>,
+    ) -> Result<()> {
+        for (name, &value) in names.iter_borrowed().zip(values) {
+            match (self.position(prepared, &name)?, others) {
+                (Some(i), _) if slots[i].is_none() => slots[i] = Some(value),
+                (None, Some(others)) => others.set_item(name, value)?,
+                (Some(_), _) => {
+                    raise!(PyTypeError, "{}() got two values for '{}'", self.name(), *name)
+                }
+                (None, None) => {
+                    raise!(PyTypeError, "{}() has no parameter '{}'", self.name(), *name)
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The parameter that a keyword names. MLX accepts by name many parameters that it documents as

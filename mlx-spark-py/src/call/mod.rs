@@ -88,6 +88,6 @@ impl<'py> Call<'_, 'py> {
         }
         let (function, parameter) = (self.function.name(), self.function.parameters[i].0);
         let message = format!("[{function}] argument '{parameter}': {}", error.value(py));
-        Exception(PyErr::from_type(error.get_type(py), message))
+        PyErr::from_type(error.get_type(py), message).into()
     }
 }

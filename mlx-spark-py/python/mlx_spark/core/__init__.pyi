@@ -1368,6 +1368,9 @@ def export_to_dot(file: Any, *args: Any, **kwargs: Any) -> None:
     """Writes the pending graph of the given arrays, in Graphviz's DOT language, to a path or an open
     text file. An array passed by keyword is drawn under that name."""
 
+def _run_command(args: Sequence[str]) -> int:
+    """Runs a command line that starts with the program's name, and returns its exit status."""
+
 def get_active_memory() -> int:
     """The bytes that live arrays hold."""
 

@@ -22,9 +22,12 @@ mod media;
 mod model;
 mod text;
 
-pub use checkpoint::{Checkpoint, ConvertOptions, Entry, LoadOptions, Part, load, load_model};
+pub use checkpoint::{
+    Checkpoint, ConvertOptions, Entry, LoadOptions, Packing, Part, Recipe, load, load_model,
+};
 pub use config::{
-    AttentionConfig, Config, DeltaConfig, Family, LayerKind, Quantization, RopeConfig, VisionConfig,
+    AttentionConfig, Config, DeltaConfig, Family, LayerKind, Quantization, RopeConfig, RopeScaling,
+    VisionConfig,
 };
 pub use generate::{
     ContextDrafter, DraftContext, Drafter, Finish, GenerateOptions, MtpDrafter, Penalty, Piece,

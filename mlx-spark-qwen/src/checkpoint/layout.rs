@@ -19,7 +19,8 @@ pub enum Part {
     Vision,
     /// The multi-token prediction layer.
     Mtp,
-    /// A stored copy of what the model derives: a tied head, or rotary frequencies.
+    /// A stored copy of what the model derives, such as a tied head or rotary frequencies; or a
+    /// scale for activations or the cache, which are never quantized.
     Redundant,
 }
 
@@ -38,7 +39,11 @@ impl Part {
     }
 
     pub(super) fn of(path: &str, config: &Config) -> Self {
+        let name = path.rsplit('.').next().unwrap_or_default();
         match path.split('.').next() {
+            _ if ["input_scale", "input_global_scale", "k_scale", "v_scale"].contains(&name) => {
+                Self::Redundant
+            }
             Some(TOWER) => Self::Vision,
             Some(MTP) => Self::Mtp,
             _ if path.ends_with(".rotary_emb.inv_freq") => Self::Redundant,

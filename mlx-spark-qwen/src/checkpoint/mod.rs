@@ -1,23 +1,30 @@
 //! Opening a model folder, with every tensor accounted for.
 
 mod convert;
+mod floats;
 mod layout;
+mod matrix;
+mod recipe;
 mod stored;
 mod weights;
 
 use std::path::Path;
 
-use mlx_spark_array::{Dtype, QuantFormat, Result};
+use mlx_spark_array::{Dtype, Result};
+use mlx_spark_io::read_json;
 use mlx_spark_io::safetensors::{self, TensorInfo};
 
 pub use convert::ConvertOptions;
 pub use layout::Part;
+pub use matrix::Packing;
+pub use recipe::Recipe;
 use stored::StoredParts;
 
-use crate::config::Config;
+use crate::config::{Config, Quantization};
 use crate::error::invalid;
 use crate::hub::locate;
-use crate::model::Model;
+use crate::json::Fields;
+use crate::model::{MTP, Model, Mtp};
 use crate::text::Tokenizer;
 
 /// What to load, and how.
@@ -58,8 +65,16 @@ pub struct Entry {
     pub loaded: bool,
     /// For the weight of a projection or an embedding: the rows and columns of the matrix.
     pub matrix: Option<[usize; 2]>,
-    /// For such a weight, if it is packed: its format.
-    pub format: Option<QuantFormat>,
+    /// For such a weight, if it is compressed: how.
+    pub packing: Option<Packing>,
+}
+
+impl Entry {
+    /// Whether it holds scales, or their biases, for another tensor.
+    pub fn is_scale(&self) -> bool {
+        let name = self.path.rsplit('.').next().unwrap_or_default();
+        name.contains("scale") || name == "biases"
+    }
 }
 
 /// A model folder whose configuration and headers agree. No weight has been read.
@@ -83,7 +98,7 @@ impl Checkpoint {
         let folder = locate(model)?;
         let config = Config::read(&folder)?;
         let files = safetensors::Checkpoint::open(&folder)?;
-        let mut parts = StoredParts::new(&files, &config, options)?;
+        let mut parts = StoredParts::new(&files, None, &config, options)?;
         let mut model = Model::assemble(config.clone(), &mut parts)?;
         let entries = parts.finish()?;
         model.mtp.take_if(|_| !options.mtp);
@@ -114,6 +129,38 @@ impl Checkpoint {
     /// The model, whose weights are read when they are first needed or by [`Model::materialize`].
     pub fn into_model(self) -> Model {
         self.model
+    }
+}
+
+impl Model {
+    /// Takes its MTP layer from a folder that holds only that, as mlx-community publishes it.
+    pub fn attach_mtp(&mut self, mtp: impl AsRef<Path>) -> Result<()> {
+        let folder = locate(mtp)?;
+        let file = folder.join("config.json");
+        let json = read_json(&file)?;
+        let fields = Fields::new(&file, &json);
+        fields.require("model_type", "qwen3_5_mtp")?;
+        if self.has_offset_norms() || !self.config.mtp {
+            return Err(invalid(
+                "an MTP folder fits only a model in MLX's layout whose config.json announces that layer",
+            ));
+        }
+        let mut config = self.config.clone();
+        config.quantization =
+            Quantization::parse(&fields)?.map(|Quantization { default, modules }| Quantization {
+                default,
+                modules: modules
+                    .into_iter()
+                    .map(|(path, format)| (format!("{MTP}.{path}"), format))
+                    .collect(),
+            });
+        let files = safetensors::Checkpoint::open(&folder)?;
+        let options = LoadOptions { dtype: Some(self.dtype()?), ..LoadOptions::ALL };
+        let mut parts = StoredParts::new(&files, Some(MTP), &config, options)?;
+        let mtp = Mtp::assemble(&mut parts, &config)?;
+        parts.finish()?;
+        self.mtp = Some(mtp);
+        Ok(())
     }
 }
 

@@ -1,17 +1,17 @@
 //! Operations on all of a model's weights.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use mlx_spark_array::{Array, Device, QuantFormat, QuantMode, Result};
+use mlx_spark_array::{Array, Device, Error, Result};
 use mlx_spark_io::safetensors::{self, Metadata};
 use mlx_spark_io::write_atomic;
-use mlx_spark_nn::ModuleExt;
-use mlx_spark_quant::quantize_module;
+use mlx_spark_nn::{Embedding, Linear, ModuleExt};
+use mlx_spark_quant::{QuantizedEmbedding, QuantizedLinear, quantize_module};
 use serde_json::Value;
 
-use super::convert::is_quantized_by_default;
-use super::layout;
+use super::floats::FloatLinear;
+use super::{Recipe, layout};
+use crate::axes::dims;
 use crate::config::Quantization;
 use crate::error::{invalid, out_of_memory};
 use crate::model::Model;
@@ -54,32 +54,37 @@ impl Model {
     }
 
     /// Quantizes, lazily, the matrices that `convert` would.
-    pub fn quantize(&mut self, format: QuantFormat) -> Result<()> {
-        self.check_quantizable(format)?;
-        let parameters = self.parameters();
-        quantize_module(self, &mut |path: &str| {
-            let columns = *parameters.get(&format!("{path}.weight"))?.shape().last()?;
-            is_quantized_by_default(path, columns, format).then_some(format)
-        })?;
-        self.config.quantization = Some(Quantization { default: format, modules: BTreeMap::new() });
+    pub fn quantize(&mut self, recipe: impl Into<Recipe>) -> Result<()> {
+        if self.config.quantization.is_some() || self.has_float_codes() {
+            return Err(already_quantized());
+        }
+        let recipe = recipe.into();
+        let dense =
+            self.find::<Linear>().into_iter().map(|(path, layer)| (path, layer.weight.get()));
+        let tables =
+            self.find::<Embedding>().into_iter().map(|(path, table)| (path, table.weight.get()));
+        let shapes = dense
+            .chain(tables)
+            .map(|(path, weight)| Ok((path, dims(&weight)?)))
+            .collect::<Result<_>>()?;
+        let mut modules = recipe.plan(&shapes, self.config.tied_embedding)?;
+        quantize_module(self, &mut |path| modules.get(path).copied())?;
+        modules.retain(|_, format| *format != recipe.base());
+        self.config.quantization = Some(Quantization { default: recipe.base(), modules });
         Ok(())
     }
 
-    pub(super) fn check_quantizable(&self, format: QuantFormat) -> Result<()> {
-        if self.config.quantization.is_some() {
-            return Err(invalid("the model is already quantized; start from the original weights"));
-        }
-        if format.mode != QuantMode::Affine {
-            return Err(invalid(format!(
-                "models load only in affine quantization, not {:?}",
-                format.mode
-            )));
-        }
-        format.validate("quantize")
+    fn has_float_codes(&self) -> bool {
+        !self.find::<FloatLinear>().is_empty()
     }
 
     /// Writes `config.json` and `model.safetensors` into an existing folder, in MLX's layout.
     pub fn save(&self, folder: &Path) -> Result<()> {
+        if self.has_float_codes() {
+            return Err(invalid(
+                "MLX's layout has no place for FP8 or NVFP4 weights; convert the checkpoint",
+            ));
+        }
         let mut parameters = self.parameters();
         for (path, value) in parameters.iter_mut().filter(|_| self.has_offset_norms()) {
             *value = layout::with_whole_gain(path, value.clone())?;
@@ -87,9 +92,23 @@ impl Model {
         let metadata = Metadata::from([("format".into(), "mlx".into())]);
         safetensors::save(folder.join("model.safetensors"), &parameters, &metadata)?;
         let mut config = Value::Object(self.config.json().clone());
-        if let Some(quantization) = &self.config.quantization {
-            config["quantization"] = quantization.to_json();
+        if let Some(Quantization { default, .. }) = self.config.quantization {
+            // The layers know best: some may have been replaced since the model was loaded.
+            let layers = self
+                .find::<QuantizedLinear>()
+                .into_iter()
+                .map(|(path, layer)| (path, layer.weight().format));
+            let tables = self
+                .find::<QuantizedEmbedding>()
+                .into_iter()
+                .map(|(path, table)| (path, table.weight().format));
+            let modules = layers.chain(tables).filter(|(_, format)| *format != default).collect();
+            config["quantization"] = Quantization { default, modules }.to_json();
         }
         write_atomic(folder.join("config.json"), format!("{config:#}\n").as_bytes())
     }
+}
+
+pub(super) fn already_quantized() -> Error {
+    invalid("the model is already quantized; start from the original weights")
 }

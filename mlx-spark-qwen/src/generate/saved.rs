@@ -121,20 +121,18 @@ fn is_session(file: &File) -> bool {
 /// The optional parts are left out: they may be loaded or not, and guesses cannot harm a reply.
 fn fingerprint(model: &Model) -> Result<String> {
     let config = model.config();
-    let mut text = format!(
-        "{} {} {} {}",
-        config.rope.dims,
-        config.rope.theta,
-        config.norm_eps,
-        model.has_offset_norms()
-    );
+    let rope = (config.rope.frequencies(), config.rope.gain());
+    let mut text = format!("{rope:?} {} {}", config.norm_eps, model.has_offset_norms());
     for (path, value) in model
         .parameters()
         .iter()
         .filter(|(path, _)| !path.starts_with(MTP) && !path.starts_with(TOWER))
     {
-        let bits =
-            value.bitcast(if value.dtype().size() == 4 { Dtype::U32 } else { Dtype::U16 })?;
+        let bits = value.bitcast(match value.dtype().size() {
+            1 => Dtype::U8,
+            2 => Dtype::U16,
+            _ => Dtype::U32,
+        })?;
         text += &format!(
             " {path} {} {:?} {}",
             value.dtype(),

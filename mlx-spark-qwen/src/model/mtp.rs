@@ -21,7 +21,7 @@ pub(crate) struct Mtp {
 module!(Mtp { pre_fc_norm_embedding, pre_fc_norm_hidden, fc, layers, norm });
 
 impl Mtp {
-    pub(super) fn assemble(parts: &mut dyn Parts, config: &Config) -> Result<Self> {
+    pub fn assemble(parts: &mut dyn Parts, config: &Config) -> Result<Self> {
         let at = |name: &str| format!("{MTP}.{name}");
         let width = config.hidden_size;
         Ok(Self {

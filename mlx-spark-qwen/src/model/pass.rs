@@ -21,8 +21,7 @@ impl Angles {
     /// From `[steps, pairs]` angles, which are reduced in `float64`.
     pub fn new(angles: &[f64], pairs: usize) -> Result<Self> {
         let table = |function: fn(f64) -> f64| {
-            let values: Vec<f32> = angles.iter().map(|&angle| function(angle) as f32).collect();
-            Array::from_slice(&values, &[angles.len() / pairs, pairs])
+            vector(angles.iter().copied().map(function))?.reshape(&[angles.len() / pairs, pairs])
         };
         Ok(Self { cos: table(f64::cos)?, sin: table(f64::sin)? })
     }
@@ -60,6 +59,10 @@ pub(super) struct Pass {
     steps: usize,
     rope: RopeConfig,
     rotation: Rotation,
+    /// With scaled positions: the reciprocal of each pair's frequency.
+    periods: Option<Array>,
+    /// With YaRN: the factor on each dimension of a head.
+    gains: Option<Array>,
 }
 
 impl Pass {
@@ -89,8 +92,10 @@ impl Pass {
             padded.then(|| Array::from_slice(&flags.collect::<Vec<_>>(), shape)).transpose()
         };
         let next = cache.map_or(0, Cache::next_position);
+        let rope = config.rope;
+        let gain = |dimension| if dimension < rope.dims { rope.gain() } else { 1.0 };
         let rotation = match positions {
-            Some(positions) => Rotation::Spatial(spatial_angles(&config.rope, positions)?),
+            Some(positions) => Rotation::Spatial(spatial_angles(&rope, positions)?),
             None if padding.is_empty() => Rotation::Text(Array::from_slice(&[next], &[1])?),
             None => {
                 let firsts: Vec<i32> = padding.iter().map(|&pad| next - pad as i32).collect();
@@ -104,40 +109,48 @@ impl Pass {
             visible_keys: real(0, &[batch, 1, 1, end])?,
             real_steps: real(start, &[batch, steps, 1])?,
             steps,
-            rope: config.rope,
+            rope,
             rotation,
+            periods: rope
+                .scaling
+                .map(|_| vector(rope.frequencies().into_iter().map(f64::recip)))
+                .transpose()?,
+            gains: (rope.gain() != 1.0)
+                .then(|| vector((0..config.attention.head_dim).map(gain)))
+                .transpose()?,
         })
     }
 
     /// Rotates `x`, `[B, H, T, D]`, whose rows are the last `T` steps of this pass.
     pub fn rotate(&self, x: &Array) -> Result<Array> {
-        match &self.rotation {
-            Rotation::Spatial(angles) => angles.rotate(x),
+        let RopeConfig { dims, theta, .. } = self.rope;
+        let rotated = match &self.rotation {
+            Rotation::Spatial(angles) => angles.rotate(x)?,
             Rotation::Text(firsts) => {
                 let skipped = (self.steps - x.shape()[2]) as i32;
                 let offsets = if skipped == 0 { firsts.clone() } else { add(firsts, skipped)? };
-                fast::rope(
-                    x,
-                    self.rope.dims,
-                    false,
-                    Some(self.rope.theta as f32),
-                    1.0,
-                    offsets,
-                    None,
-                )
+                let base = self.periods.is_none().then_some(theta as f32);
+                fast::rope(x, dims, false, base, 1.0, offsets, self.periods.as_ref())?
             }
+        };
+        match &self.gains {
+            Some(gains) => multiply(rotated, gains)?.astype(x.dtype()),
+            None => Ok(rotated),
         }
     }
 }
 
+fn vector(values: impl Iterator<Item = f64>) -> Result<Array> {
+    let values: Vec<f32> = values.map(|value| value as f32).collect();
+    Array::from_slice(&values, &[values.len()])
+}
+
 /// Pairs take time, height and width in turn, until height and width have had their share.
 fn spatial_angles(rope: &RopeConfig, positions: &[Position]) -> Result<Angles> {
-    let pairs = rope.dims / 2;
     let axis = |pair: usize| if pair < 3 * rope.sections[pair % 3] { pair % 3 } else { 0 };
-    let turns: Vec<_> =
-        (0..pairs).map(|i| (axis(i), rope.theta.powf(-(i as f64) / pairs as f64))).collect();
-    let angles = positions
-        .iter()
-        .flat_map(|at| turns.iter().map(|&(axis, rate)| f64::from(at[axis]) * rate));
-    Angles::new(&angles.collect::<Vec<_>>(), pairs)
+    let rates = rope.frequencies();
+    let angles = positions.iter().flat_map(|at| {
+        rates.iter().enumerate().map(move |(pair, rate)| f64::from(at[axis(pair)]) * rate)
+    });
+    Angles::new(&angles.collect::<Vec<_>>(), rates.len())
 }

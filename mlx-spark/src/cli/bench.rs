@@ -138,11 +138,11 @@ pub fn run(args: Args) -> Outcome {
 
 impl Args {
     fn load(&self) -> Outcome<Model> {
-        let mtp = self.draft.draft == Draft::Mtp;
+        let mtp = self.draft.uses_mtp();
         let mut model = match &self.model {
-            Some(path) => {
-                ModelArgs { model: path.clone(), dtype: self.dtype }.open(false, mtp)?.into_model()
-            }
+            Some(path) => self
+                .draft
+                .model(ModelArgs { model: path.clone(), dtype: self.dtype }.open(false, mtp)?)?,
             None => {
                 let mut config = Config::qwen3_8_27b();
                 config.mtp = mtp;
@@ -153,8 +153,8 @@ impl Args {
                 Model::random(config, self.dtype.map_or(Dtype::BF16, Dtype::from), 0)?
             }
         };
-        if let Some(format) = self.quantize.format() {
-            model.quantize(format)?;
+        if let Some(recipe) = self.quantize.recipe() {
+            model.quantize(recipe)?;
         }
         Ok(options::load(model)?)
     }

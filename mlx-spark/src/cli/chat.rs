@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Outcome {
-    let checkpoint = args.model.open(false, args.reply.uses_mtp())?;
+    let checkpoint = args.model.open(false, args.reply.draft.uses_mtp())?;
     let tokenizer = Tokenizer::read(checkpoint.folder())?;
     let options =
         GenerateOptions { rewindable: true, ..args.reply.resolve(&checkpoint, &tokenizer)? };
@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Outcome {
     // Settings that the template refuses should not wait for the weights and a first message.
     tokenizer.render_chat(&with_message(&opening, "?"))?;
 
-    let session = Session::new(options::load(checkpoint.into_model())?);
+    let session = Session::new(options::load(args.reply.draft.model(checkpoint)?)?);
     let mut talk =
         Conversation { session, tokenizer, options, chat: opening.clone(), stop: Arc::default() };
     // The first Ctrl-C in a reply sets the flag; while it is set, Ctrl-C ends the program.

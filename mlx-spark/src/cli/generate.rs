@@ -44,7 +44,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Outcome {
     // Everything that can be refused is checked before the weights are read.
-    let checkpoint = args.model.open(!args.media.is_empty(), args.reply.uses_mtp())?;
+    let checkpoint = args.model.open(!args.media.is_empty(), args.reply.draft.uses_mtp())?;
     let tokenizer = Tokenizer::read(checkpoint.folder())?;
     let options = GenerateOptions {
         logprobs: args.json,
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> Outcome {
         Session::check_destination(file)?;
     }
 
-    let model = options::load(checkpoint.into_model())?;
+    let model = options::load(args.reply.draft.model(checkpoint)?)?;
     let prompt = Prompt::with_media(&model, tokens, &media)?;
     let mut session = match &args.prompt_cache_file {
         Some(file) => Session::load(model, file)?,

@@ -32,23 +32,20 @@ pub struct Totals {
 impl Totals {
     pub fn of<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
         let mut totals = Self { tensors: 0, parameters: 0, bytes: 0 };
-        for Entry { stored, path, matrix, .. } in entries {
+        for entry in entries {
             totals.tensors += 1;
-            totals.bytes += stored.nbytes();
+            totals.bytes += entry.stored.nbytes();
             // Scales and their biases are part of the cost of the weights, not further weights.
-            if !path.ends_with(".scales") && !path.ends_with(".biases") {
-                totals.parameters += matrix
-                    .as_ref()
-                    .map_or(&stored.shape[..], |shape| shape)
-                    .iter()
-                    .product::<usize>();
+            if !entry.is_scale() {
+                let shape = entry.matrix.as_ref().map_or(&entry.stored.shape[..], |shape| shape);
+                totals.parameters += shape.iter().product::<usize>();
             }
         }
         totals
     }
 
     pub fn bits_a_weight(&self) -> f64 {
-        8.0 * self.bytes as f64 / self.parameters as f64
+        if self.parameters == 0 { 0.0 } else { 8.0 * self.bytes as f64 / self.parameters as f64 }
     }
 }
 
@@ -66,10 +63,10 @@ pub fn run(args: Args) -> Outcome {
     let (kv, state) = (config.kv_bytes_per_token(dtype), config.state_bytes(dtype));
 
     if args.json {
-        let tensor = |Entry { stored, part, format, .. }: &Entry| {
+        let tensor = |Entry { stored, part, packing, .. }: &Entry| {
             json!({
                 "name": stored.name, "dtype": stored.dtype.name(), "shape": stored.shape, "bytes": stored.nbytes(),
-                "part": part.name(), "bits": format.map(|f| f.bits), "group_size": format.map(|f| f.group_size),
+                "part": part.name(), "packing": packing.map(|packing| packing.to_string()),
             })
         };
         return output::json(&json!({
@@ -84,10 +81,8 @@ pub fn run(args: Args) -> Outcome {
     }
 
     let width = listed.iter().map(|entry| entry.stored.name.len()).max().unwrap_or(0);
-    for Entry { stored, format, .. } in listed {
-        let packing = format
-            .map(|f| format!("  {} bits in groups of {}", f.bits, f.group_size))
-            .unwrap_or_default();
+    for Entry { stored, packing, .. } in listed {
+        let packing = packing.map(|packing| format!("  {packing}")).unwrap_or_default();
         let (name, size) = (&stored.name, Bytes(stored.nbytes()));
         output::line(format_args!(
             "{name:width$}  {:4}  {size:>10}  {:?}{packing}",

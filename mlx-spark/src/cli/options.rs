@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::ValueEnum;
+use clap::builder::ArgPredicate;
 use mlx_spark_array::{Device, Dtype, Result};
 use mlx_spark_qwen::{
     Chat, Checkpoint, ContextDrafter, Drafter, GenerateOptions, LoadOptions, Model, MtpDrafter,
-    Part, Penalty, Sampling, Stats, Tokenizer,
+    Penalty, Sampling, Stats, Tokenizer,
 };
 use serde_json::{Map, Value};
 
@@ -87,14 +88,39 @@ pub enum Draft {
 #[command(next_help_heading = "Speculation")]
 pub struct DraftArgs {
     /// Guess tokens and check several a pass; the reply stays the same
-    #[arg(long, default_value = "off")]
+    #[arg(
+        long,
+        default_value = "off",
+        default_value_if("draft_model", ArgPredicate::IsPresent, "mtp")
+    )]
     pub draft: Draft,
+    /// A folder that holds the model's MTP layer alone; implies --draft mtp
+    #[arg(long)]
+    draft_model: Option<PathBuf>,
     /// The most tokens guessed a pass; fewer are when guesses fail
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=16))]
-    pub num_draft_tokens: u8,
+    num_draft_tokens: u8,
 }
 
 impl DraftArgs {
+    pub fn uses_mtp(&self) -> bool {
+        self.draft == Draft::Mtp
+    }
+
+    /// The checkpoint's model, with the MTP layer if one is needed.
+    pub fn model(&self, checkpoint: Checkpoint) -> Outcome<Model> {
+        let mut model = checkpoint.into_model();
+        if let Some(folder) = self.draft_model.as_ref().filter(|_| self.uses_mtp()) {
+            model.attach_mtp(folder)?;
+        }
+        if self.uses_mtp() && !model.has_mtp() {
+            return fail(
+                "this checkpoint has no MTP layer; give --draft-model, or try --draft context",
+            );
+        }
+        Ok(model)
+    }
+
     pub fn apply(&self, options: GenerateOptions) -> GenerateOptions {
         let drafter: Option<Arc<dyn Drafter>> = match self.draft {
             Draft::Off => None,
@@ -157,23 +183,16 @@ pub struct ReplyArgs {
     #[arg(long, default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     prefill_step_size: u32,
     #[command(flatten)]
-    draft: DraftArgs,
+    pub draft: DraftArgs,
 }
 
 impl ReplyArgs {
-    pub fn uses_mtp(&self) -> bool {
-        self.draft.draft == Draft::Mtp
-    }
-
     /// These flags over the checkpoint's own defaults.
     pub fn resolve(
         &self,
         checkpoint: &Checkpoint,
         tokenizer: &Tokenizer,
     ) -> Outcome<GenerateOptions> {
-        if self.uses_mtp() && !checkpoint.has(Part::Mtp) {
-            return fail("this checkpoint has no MTP layer; try --draft context");
-        }
         let defaults = Sampling::read(checkpoint.folder())?;
         let penalty = |default: Penalty, strength: Option<f64>, context: Option<usize>| Penalty {
             strength: strength.unwrap_or(default.strength),

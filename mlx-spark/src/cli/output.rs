@@ -43,6 +43,11 @@ pub fn count_progress(label: &'static str, total: usize) -> ProgressBar {
     bar(label, total as u64, "{msg} {wide_bar} {pos}/{len}, {eta} left")
 }
 
+/// The same for work that has no natural unit.
+pub fn share_progress(label: &'static str) -> ProgressBar {
+    bar(label, 1, "{msg} {wide_bar} {percent}%, {eta} left")
+}
+
 fn bar(label: &'static str, total: u64, template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the templates above are valid");
     ProgressBar::new(total)

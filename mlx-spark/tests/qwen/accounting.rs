@@ -34,7 +34,7 @@ fn published_tensors() -> Vec<TensorInfo> {
 
 /// Shards that have real headers and lengths but no data. Qwen's own config and index are used
 /// where they lie beside the repository.
-pub fn sparse_27b() -> tempfile::TempDir {
+fn sparse_27b() -> tempfile::TempDir {
     mlx_spark::init().unwrap();
     let (folder, tensors) = (tempfile::tempdir().unwrap(), published_tensors());
     let qwen = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/qwen");

@@ -3,6 +3,7 @@
 mod accounting;
 mod cache;
 mod command;
+mod containers;
 mod download;
 mod fixture;
 mod media_files;

@@ -55,6 +55,11 @@ fn attention_only_families_match() {
 }
 
 #[test]
+fn scaled_positions_match() {
+    ["qwen3_5-yarn", "llama3"].into_iter().for_each(check_text);
+}
+
+#[test]
 fn mlx_layout_gives_the_same_logits() {
     let fixture = Fixture::new("qwen3_5-0");
     let saved = tempfile::tempdir().unwrap();

@@ -11,10 +11,11 @@ use mlx_spark_nn::losses::{CrossEntropy, cross_entropy};
 use mlx_spark_nn::{ModuleExt, value_and_grad};
 use mlx_spark_ops::{add, divide, mean};
 use mlx_spark_optim::{AdamW, Optimizer, clip_grad_norm};
-use mlx_spark_qwen::{Config, GenerateOptions, Model, Prompt, Session, Tokenizer, generate, load};
+use mlx_spark_qwen::{
+    Config, GenerateOptions, Model, Prompt, Recipe, Session, Tokenizer, generate, load,
+};
 use serde_json::{Value, json};
 
-use super::convert::FOUR_BITS;
 use super::output::{self, Bytes};
 use super::{Context, Outcome};
 
@@ -69,7 +70,7 @@ pub fn run(args: Args) -> Outcome {
     let seconds = began.elapsed().as_secs_f64();
 
     let trained_bytes = model.weight_bytes() as u64;
-    model.quantize(FOUR_BITS)?;
+    model.quantize(Recipe::FOUR_BITS)?;
     let quantized_bytes = model.weight_bytes() as u64;
     model.save(staged.path())?;
     staged.commit()?;

@@ -8,6 +8,7 @@ not stored. Each file's metadata holds the configuration and a recipe for every 
 
 import json
 import zlib
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ IMAGE_SETTINGS = {"size": {"longest_edge": 65536, "shortest_edge": 4096}, **PATC
 VIDEO_SETTINGS = {"size": {"longest_edge": 262144, "shortest_edge": 4096}, **PATCHES}
 
 # Head sizes are those of Qwen3.8-27B; counts are small, but never 1.
-HYBRID = {
+HYBRID: Json = {
     "model_type": "qwen3_5",
     "tie_word_embeddings": False,
     "image_token_id": IMAGE,
@@ -77,7 +78,7 @@ HYBRID = {
         "temporal_patch_size": 2,
     },
 }
-PLAIN = {
+PLAIN: Json = {
     "vocab_size": VOCAB,
     "hidden_size": HIDDEN,
     "intermediate_size": 192,
@@ -87,10 +88,19 @@ PLAIN = {
     "rope_theta": 50000.0,
     "rms_norm_eps": 1e-5,
 }
-ATTENTION_ONLY = {
+LLAMA3 = {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
+ATTENTION_ONLY: dict[str, Json] = {
     "llama": {"model_type": "llama", "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
     "qwen2": {"model_type": "qwen2", "tie_word_embeddings": False},
     "qwen3": {"model_type": "qwen3", "tie_word_embeddings": False, "head_dim": 64},
+    "llama3": {"model_type": "llama", "tie_word_embeddings": False, "rope_scaling": LLAMA3},
 }
 
 
@@ -215,8 +225,10 @@ def write(name: str, seed: int, files: Json, recipes: Json, cases: dict[str, Ten
     save_file(tensors, Path(__file__).with_name(f"{name}.safetensors"), metadata={"fixture": fixture})
 
 
-def record_hybrid(seed: int) -> None:
-    config = transformers.Qwen3_5Config(**json.loads(json.dumps(HYBRID)), attn_implementation="eager")
+def record_hybrid(name: str, seed: int, rope: Json) -> None:
+    settings = deepcopy(HYBRID)
+    settings["text_config"]["rope_parameters"] |= rope
+    config = transformers.Qwen3_5Config(**deepcopy(settings), attn_implementation="eager")
     model = transformers.Qwen3_5ForConditionalGeneration(config).eval()
     mtp = Mtp(model.config.text_config).eval()
     recipes = randomise(model, seed, True) | randomise(mtp, seed, True, "mtp")
@@ -227,16 +239,16 @@ def record_hybrid(seed: int) -> None:
         parameter.data = parameter.data.bfloat16()
     cases["text"]["bfloat16_logits"] = model(input_ids=torch.tensor([text])).logits[0, :, ::COLUMN_STEP]
     files = {
-        "config.json": HYBRID,
+        "config.json": settings,
         "preprocessor_config.json": IMAGE_SETTINGS,
         "video_preprocessor_config.json": VIDEO_SETTINGS,
     }
-    write(f"qwen3_5-{seed}", seed, files, recipes, cases)
+    write(name, seed, files, recipes, cases)
 
 
 def record_attention_only(name: str) -> None:
     settings = PLAIN | ATTENTION_ONLY[name]
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**settings)).eval()
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(settings))).eval()
     recipes = randomise(model, 0, False)
     write(name, 0, {"config.json": settings}, recipes, {"text": run(model, 0, words(0, "text", 40), {})})
 
@@ -245,6 +257,7 @@ if __name__ == "__main__":
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     for hybrid_seed in range(3):
-        record_hybrid(hybrid_seed)
+        record_hybrid(f"qwen3_5-{hybrid_seed}", hybrid_seed, {})
+    record_hybrid("qwen3_5-yarn", 3, YARN)
     for family in ATTENTION_ONLY:
         record_attention_only(family)

@@ -1,11 +1,16 @@
 //! A model's `config.json`, checked and reduced to what the blocks need.
 
-use std::collections::BTreeMap;
+mod quantization;
+mod rope;
+
 use std::path::Path;
 
-use mlx_spark_array::{Dtype, QuantFormat, QuantMode, Result};
+use mlx_spark_array::{Dtype, Result};
 use mlx_spark_io::read_json;
 use serde_json::{Map, Value, json};
+
+pub use quantization::Quantization;
+pub use rope::{RopeConfig, RopeScaling};
 
 use crate::json::Fields;
 
@@ -13,6 +18,7 @@ use crate::json::Fields;
 const MAX_LAYERS: usize = 1024;
 const MAX_HEADS: usize = 4096;
 const MAX_WIDTH: usize = 1 << 22;
+const MAX_CONTEXT: usize = 1 << 30;
 
 /// The architectures that load, by `model_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,17 +83,6 @@ impl DeltaConfig {
     }
 }
 
-/// Rotary positions.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct RopeConfig {
-    /// How many leading dimensions of a head rotate.
-    pub dims: usize,
-    /// The base of the frequencies.
-    pub theta: f64,
-    /// How many pairs follow time, height and width, when tokens have three positions.
-    pub sections: [usize; 3],
-}
-
 /// The shape of the vision tower, and the tokens that stand for its rows.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct VisionConfig {
@@ -111,60 +106,6 @@ pub struct VisionConfig {
     pub image_token: u32,
     /// The token that a video's rows replace.
     pub video_token: u32,
-}
-
-fn parse_format(fields: &Fields) -> Result<QuantFormat> {
-    fields.require("mode", "affine")?;
-    let (bits, group_size) = (fields.size("bits", 64)?, fields.size("group_size", MAX_WIDTH)?);
-    let format = QuantFormat { mode: QuantMode::Affine, bits, group_size };
-    format.validate("qwen").map_err(|error| {
-        fields.invalid("bits", format!("or group_size is wrong: {}", error.message()))
-    })?;
-    Ok(format)
-}
-
-fn format_json(format: QuantFormat) -> Value {
-    json!({"group_size": format.group_size, "bits": format.bits, "mode": "affine"})
-}
-
-/// How the matrices that have scales in a checkpoint are quantized.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Quantization {
-    /// The format of every module that `modules` does not name.
-    pub default: QuantFormat,
-    /// Modules with a format of their own, by path.
-    pub modules: BTreeMap<String, QuantFormat>,
-}
-
-impl Quantization {
-    /// The format of the module at `path`.
-    pub fn of(&self, path: &str) -> QuantFormat {
-        self.modules.get(path).copied().unwrap_or(self.default)
-    }
-
-    fn parse(root: &Fields) -> Result<Option<Self>> {
-        let Some(fields) = root.object("quantization")? else {
-            return match root.get("quantization_config") {
-                Some(_) => Err(root.refuse("quantization_config", "MLX's affine quantization")),
-                None => Ok(None),
-            };
-        };
-        let mut modules = BTreeMap::new();
-        for path in fields.keys().filter(|path| fields.get(path).is_some_and(Value::is_object)) {
-            if let Some(module) = fields.object(path)? {
-                modules.insert(path.to_owned(), parse_format(&module)?);
-            }
-        }
-        Ok(Some(Self { default: parse_format(&fields)?, modules }))
-    }
-
-    pub(crate) fn to_json(&self) -> Value {
-        let mut value = format_json(self.default);
-        for (path, &format) in &self.modules {
-            value[path] = format_json(format);
-        }
-        value
-    }
 }
 
 /// A model's architecture.
@@ -198,7 +139,7 @@ pub struct Config {
     pub mtp: bool,
     /// The vision tower, if one is announced. The weights may still lack it.
     pub vision: Option<VisionConfig>,
-    /// The format of quantized matrices.
+    /// The format of matrices in MLX's affine quantization.
     pub quantization: Option<Quantization>,
     json: Map<String, Value>,
 }
@@ -279,6 +220,9 @@ impl Config {
         let attention = attention(&text, family, hidden_size)?;
         let tied = root.flag("tie_word_embeddings")?.or(text.flag("tie_word_embeddings")?);
         let default_context = if family == Family::Llama { 2048 } else { 32768 };
+        let context =
+            text.whole("max_position_embeddings", 1, MAX_CONTEXT)?.unwrap_or(default_context);
+        let rope = RopeConfig::parse(&text, hybrid, attention.head_dim, context)?;
         Ok(Self {
             family,
             vocab_size: text.size("vocab_size", MAX_WIDTH)?,
@@ -287,11 +231,11 @@ impl Config {
             layers: layers(&text, hybrid)?,
             attention,
             delta: if hybrid { delta(&text)? } else { DeltaConfig::default() },
-            rope: rope(&text, hybrid, attention.head_dim)?,
+            rope,
             norm_eps: text.positive("rms_norm_eps")?.unwrap_or(1e-6),
             mlp_bias: family == Family::Llama && text.flag("mlp_bias")?.unwrap_or(false),
             tied_embedding: tied.unwrap_or(false),
-            context: text.whole("max_position_embeddings", 1, 1 << 30)?.unwrap_or(default_context),
+            context: context.max(rope.extended_context()),
             mtp: hybrid && text.whole("mtp_num_hidden_layers", 0, 1)? == Some(1),
             vision: if hybrid { vision(&root, hidden_size)? } else { None },
             quantization: Quantization::parse(&root)?,
@@ -379,35 +323,6 @@ fn delta(text: &Fields) -> Result<DeltaConfig> {
         return Err(text.invalid("linear_num_key_heads", problem));
     }
     Ok(delta)
-}
-
-/// Transformers 5 keeps these settings in `rope_parameters`; earlier versions keep them beside
-/// the other fields and in `rope_scaling`.
-fn rope(text: &Fields, hybrid: bool, head_dim: usize) -> Result<RopeConfig> {
-    let nested = [text.object("rope_scaling")?, text.object("rope_parameters")?];
-    let (mut theta, mut fraction) =
-        (text.positive("rope_theta")?, text.positive("partial_rotary_factor")?);
-    let mut sections = [11, 11, 10];
-    for fields in nested.iter().flatten() {
-        fields.require("rope_type", "default")?;
-        fields.require("type", "default")?;
-        fields.require("mrope_interleaved", true)?;
-        theta = fields.positive("rope_theta")?.or(theta);
-        fraction = fields.positive("partial_rotary_factor")?.or(fraction);
-        match fields.wholes("mrope_section")?[..] {
-            [] => {}
-            [time, height, width] => sections = [time, height, width].map(|n| n as usize),
-            _ => return Err(fields.invalid("mrope_section", "must list three numbers")),
-        }
-    }
-    let fraction = fraction.unwrap_or(if hybrid { 0.25 } else { 1.0 });
-    let dims = (head_dim as f64 * fraction) as usize;
-    if dims == 0 || dims > head_dim || dims % 2 == 1 || (!hybrid && dims != head_dim) {
-        let problem =
-            format!("of {fraction} cannot rotate {dims} of a head's {head_dim} dimensions");
-        return Err(text.invalid("partial_rotary_factor", problem));
-    }
-    Ok(RopeConfig { dims, theta: theta.unwrap_or(1e4), sections })
 }
 
 fn vision(root: &Fields, text_width: usize) -> Result<Option<VisionConfig>> {

@@ -29,3 +29,9 @@ pub use mlx_spark_quant as quant;
 #[cfg(feature = "qwen")]
 pub use mlx_spark_qwen as qwen;
 pub use mlx_spark_transforms as transforms;
+
+/// Has `cargo test` run the Rust examples of the README and the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/transforms.md")]
+struct Manual;

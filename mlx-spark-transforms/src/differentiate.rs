@@ -6,7 +6,7 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use mlx_spark_array::{Array, BinaryOp, Dtype, Node, Result, Trace, binary, ensure};
+use mlx_spark_array::{Array, BinaryOp, Dtype, Node, Result, Spec, Trace, binary, ensure};
 use rustc_hash::FxHashSet;
 
 use crate::custom::{Mode, followed_inputs};
@@ -92,20 +92,34 @@ impl Linearization {
             self.accumulate(&mut known, output, cotangent)?;
         }
         for node in self.nodes.iter().rev() {
-            let given: Vec<_> = node.output_ids().map(|id| known.remove(&id)).collect();
+            let _stream = node.stream().enter();
+            let finished = |(id, spec): (u64, &Spec)| {
+                known.remove(&id).map(|sum| sum.astype(spec.dtype)).transpose()
+            };
+            let given =
+                node.output_ids().zip(node.specs()).map(finished).collect::<Result<Vec<_>>>()?;
             if given.iter().all(Option::is_none) {
                 continue;
             }
-            let _stream = node.stream().enter();
             let wanted: Vec<bool> =
                 node.inputs().iter().map(|input| self.active.contains(&input.id())).collect();
-            for (input, cotangent) in
-                node.inputs().iter().zip(rules::vjp(&Call::of(node)?, &given, &wanted)?)
+            let (call, first) = (Call::of(node)?, &node.inputs()[0]);
+            if let (Some(sum), Some(cotangent)) = (known.get_mut(&first.id()), &given[0])
+                && !wanted[1..].contains(&true)
+                && let Some(updated) = rules::add_sparse_vjp(&call, cotangent, sum)?
+            {
+                *sum = updated;
+                continue;
+            }
+            for (input, cotangent) in node.inputs().iter().zip(rules::vjp(&call, &given, &wanted)?)
             {
                 self.accumulate(&mut known, input, cotangent)?;
             }
         }
-        Ok(self.arguments.iter().map(|argument| known.remove(&argument.id())).collect())
+        let finished = |argument: &Array| {
+            known.remove(&argument.id()).map(|sum| sum.astype(argument.dtype())).transpose()
+        };
+        self.arguments.iter().map(finished).collect()
     }
 
     /// As [`Self::pull_back`], for the first outputs and with the zeros written out.
@@ -117,7 +131,8 @@ impl Linearization {
             .collect()
     }
 
-    /// Rules may give a cotangent the broadcast shape or another dtype; it is settled here.
+    /// Rules may give a cotangent the broadcast shape or another dtype; it is settled here. A sum of
+    /// several is kept in the accumulator dtype, or a 16-bit weight used 300 times would lose some.
     fn accumulate(
         &self,
         known: &mut ById<Array>,
@@ -130,7 +145,8 @@ impl Linearization {
         let cotangent = sum_to(&cotangent, array.shape())?.astype(array.dtype())?;
         match known.entry(array.id()) {
             Entry::Occupied(mut sum) => {
-                *sum.get_mut() = binary(BinaryOp::Add, sum.get(), cotangent)?
+                let wide = sum.get().astype(array.dtype().accumulator())?;
+                *sum.get_mut() = binary(BinaryOp::Add, wide, cotangent)?;
             }
             Entry::Vacant(slot) => drop(slot.insert(cotangent)),
         }

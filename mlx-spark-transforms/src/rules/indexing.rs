@@ -38,11 +38,14 @@ impl Places<'_> {
     }
 }
 
-pub(super) fn gather_vjp(axis: usize, call: &Call, cotangent: &Array) -> Result<Array> {
-    let source = &call.inputs[0];
-    // A frequent token's row would stop growing if it were summed in 16 bits.
-    let zeros = Array::constant(0, source.shape(), source.dtype().accumulator())?;
-    Places { axis, indices: &call.inputs[1..] }.scatter(ScatterOp::Add, &zeros, cotangent)
+/// `sum` plus the cotangent of the gather's source.
+pub(super) fn gather_vjp(
+    axis: usize,
+    call: &Call,
+    cotangent: &Array,
+    sum: &Array,
+) -> Result<Array> {
+    Places { axis, indices: &call.inputs[1..] }.scatter(ScatterOp::Add, sum, cotangent)
 }
 
 /// Whether the scatter is linear in its target and updates.
@@ -95,7 +98,8 @@ pub(super) fn scatter_jvp(
             let zeros_here = places.gather(&add(&zeros_like(y)?, &is_zero)?)?;
             let others = places.gather(&places.scatter(op, target, &factors)?)? / factors;
             let others = masked(&equal(&zeros_here, &is_zero)?, &others)?;
-            let product = places.scatter(op, &Array::constant(1, y.shape(), y.dtype())?, updates)?;
+            let product =
+                places.scatter(op, &Array::constant(1, y.shape(), y.dtype())?, updates)?;
             add(&(product * &tangents[0]), &(others * &tangents[1]))
         }
     }

@@ -57,13 +57,15 @@ fn cholesky(l: &Array, da: &Array) -> Result<Array> {
 fn lu(packed: &Array, rows: &Array, da: &Array) -> Result<Array> {
     let [m, n] = dims(packed);
     let permuted = Array::apply(Kernel::Gather { axis: da.ndim() - 2 }, [da, rows])?;
-    // Both factors are made square and invertible by extending them with the identity.
     let l = triangle(&resized(packed, m, m)?, false, true)? + identity_matrix(m, m, da.dtype())?;
+    let reduced = solve(&l, &permuted, false, true)?;
+    // L changes only below the diagonal, which no pivot from row `m - 1` on affects. Taking those as
+    // 1 makes U square and invertible, and gives a singular matrix's determinant its derivative.
     let u = triangle(&resized(packed, n, n)?, true, false)?;
-    let added = !less(positions_along(&u, u.ndim() - 1)?, m)?;
-    let u = u + masked(&added, &identity_matrix(n, n, da.dtype())?)?;
-    let mixed = solve_upper_from_right(&solve(&l, &permuted, false, true)?, &u)?;
-    Ok(matmul(&l, &triangle(&mixed, false, true)?)? + matmul(&triangle(&mixed, true, false)?, &u)?)
+    let (row, column) = row_and_column(&u)?;
+    let unused = equal(&row, &column)? & less(m as i64 - 2, &row)?;
+    let of_l = triangle(&solve_upper_from_right(&reduced, &select(&unused, 1, &u)?)?, false, true)?;
+    Ok(matmul(&l, &of_l)? + triangle(&(reduced - matmul(&of_l, &u)?), true, false)?)
 }
 
 fn qr(q: &Array, r: &Array, da: &Array) -> Result<Vec<Array>> {

@@ -161,7 +161,9 @@ pub(crate) fn vjp(
         }
         &Primitive::Kernel(Kernel::Gather { axis }) => {
             indexing::check_indices(call, wanted[1..].iter().copied())?;
-            indexing::gather_vjp(axis, call, cotangent)?
+            // A frequent token's row would stop growing if it were summed in 16 bits.
+            let zeros = Array::constant(0, x.shape(), x.dtype().accumulator())?;
+            indexing::gather_vjp(axis, call, cotangent, &zeros)?
         }
         &Primitive::Kernel(Kernel::Scatter { op, axis }) if indexing::is_linear(op) => {
             indexing::check_indices(call, wanted[2..].iter().copied())?;
@@ -195,6 +197,22 @@ pub(crate) fn vjp(
         _ => return transposed_jvp(call, cotangents, wanted),
     };
     Ok(vec![Some(gradient)])
+}
+
+/// `sum` plus the cotangent of the first input, if the primitive reads only a part of that input.
+/// Updating just that part keeps a loop over an array's rows linear in their number.
+pub(crate) fn add_sparse_vjp(call: &Call, cotangent: &Array, sum: &Array) -> Result<Option<Array>> {
+    let wide = || sum.astype(sum.dtype().accumulator());
+    Ok(Some(match call.primitive {
+        Primitive::View(View::Slice(window)) => {
+            let sum = wide()?;
+            sum.slice_update(window.clone(), &(sum.slice(window.clone())? + cotangent))?
+        }
+        &Primitive::Kernel(Kernel::Gather { axis }) => {
+            indexing::gather_vjp(axis, call, cotangent, &wide()?)?
+        }
+        _ => return Ok(None),
+    }))
 }
 
 /// A `jvp` is linear in its tangents, so its own `vjp`, taken anywhere, is the primitive's.

@@ -27,9 +27,9 @@ pub(super) fn reduce_jvp(
         }
         return Ok(tangent);
     }
-    // Tied extremes share the change evenly.
+    // Tied extremes share the change evenly, as do the NaNs that made the result one.
     let wide = y.dtype().to_inexact().accumulator();
-    let extreme = equal(&x, y)?;
+    let extreme = equal(&x, y)? | !equal(&x, &x)?;
     let ties = reduce(ReduceOp::Sum, &extreme.astype(wide)?, axes)?;
     Ok(reduce(ReduceOp::Sum, &masked(&extreme, &tangent)?.astype(wide)?, axes)? / ties)
 }

@@ -77,6 +77,7 @@ fn gradients_are_finite_at_zeros_and_infinities() {
         [0.5, 1.0]
     );
     assert_eq!(slope(|x| reduce(ReduceOp::Max, x), &[4.0, 1.0, 4.0]), [0.5, 0.0, 0.5]);
+    assert_eq!(slope(|x| reduce(ReduceOp::Max, x), &[4.0, f64::NAN]), [0.0, 1.0]);
 }
 
 #[test]
@@ -97,6 +98,41 @@ fn an_embedding_gradient_is_summed_in_float32() {
         reduce(ReduceOp::Sum, &Array::apply(Kernel::Gather { axis: 0 }, [&x[0], &ids])?)
     };
     assert_eq!(values(&grad(lookup, &[table]).unwrap()[0]), [0.0, 1024.0]);
+}
+
+#[test]
+fn a_gradient_from_many_uses_is_summed_in_float32() {
+    let _stream = start();
+    let often =
+        |x: &[Array]| (0..1024).try_fold(scalar(0.0), |sum, _| Ok(sum + x[0].astype(Dtype::F64)?));
+    assert_eq!(
+        values(&grad(often, &[Array::constant(1, &[], Dtype::BF16).unwrap()]).unwrap()[0]),
+        [1024.0]
+    );
+}
+
+#[test]
+fn the_gradients_of_slices_and_lookups_are_added_in_place() {
+    let _stream = start();
+    let by_rows = |x: &Array| {
+        (0..64).try_fold(vector(&[0.0]), |sum, i| {
+            let looked_up = Array::apply(
+                Kernel::Gather { axis: 0 },
+                [x, &Array::constant(i / 2, &[1], Dtype::I32)?],
+            )?;
+            Ok(sum + x.slice(Window::along(&[64], 0, i..i + 1))? * i + looked_up)
+        })
+    };
+    let want: Vec<f64> = (0..64).map(|i| f64::from(if i < 32 { i + 2 } else { i })).collect();
+    assert_eq!(slope(by_rows, &[0.0; 64]), want);
+    assert_eq!(Stream::current().counters().copied_bytes, 0);
+}
+
+#[test]
+fn a_singular_determinant_has_the_adjugate_as_its_gradient() {
+    let _stream = start();
+    let gradient = slope(|a| ops::linalg::det(&a.reshape(&[2, 2])?), &[1.0, 2.0, 3.0, 6.0]);
+    assert_close(&gradient, &[6.0, -3.0, -2.0, 1.0], 1e-12);
 }
 
 #[test]

@@ -19,14 +19,14 @@ enum Devices {
     Both,
 }
 
-/// The test programs that use the GPU, by their targets' names. All others run on the CPU alone,
-/// with no driver to be found.
+/// The test programs that use the GPU, each as its package's folder and its target's name. All
+/// others run on the CPU alone, with no driver to be found.
 const GPU_SUITES: &[(&str, Devices)] = &[
-    ("simulator", Devices::Gpu),
-    ("mlx_spark_cuda", Devices::Gpu),
-    ("machines", Devices::Gpu),
-    ("conformance", Devices::Both),
-    ("qwen", Devices::Both),
+    ("sim/simulator", Devices::Gpu),
+    ("mlx-spark-cuda/mlx_spark_cuda", Devices::Gpu),
+    ("mlx-spark-cuda/machines", Devices::Gpu),
+    ("mlx-spark/conformance", Devices::Both),
+    ("mlx-spark/qwen", Devices::Both),
 ];
 
 /// The selection that every build of the host's tests shares.
@@ -43,10 +43,15 @@ impl Suite {
     /// The test program that a message of `cargo build` announces, if it announces one.
     fn from_message(message: &Value) -> Option<Self> {
         message["profile"]["test"].as_bool().filter(|&is_test| is_test)?;
+        let package = Path::new(message["manifest_path"].as_str()?).parent()?;
         Some(Self {
-            name: message["target"]["name"].as_str()?.into(),
+            name: format!(
+                "{}/{}",
+                package.file_name()?.display(),
+                message["target"]["name"].as_str()?
+            ),
             program: message["executable"].as_str()?.into(),
-            package: Path::new(message["manifest_path"].as_str()?).parent()?.into(),
+            package: package.into(),
         })
     }
 

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::floats::FloatLinear;
 use super::weights::already_quantized;
-use super::{Checkpoint, Entry, Recipe, layout};
+use super::{Checkpoint, Recipe, layout};
 
 /// What [`Checkpoint::convert`] changes besides the layout.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,13 +20,6 @@ pub struct ConvertOptions {
     pub recipe: Option<Recipe>,
     /// The dtype of scales and of tensors that are not quantized.
     pub dtype: Option<Dtype>,
-}
-
-impl Entry {
-    /// The path of the module that holds it.
-    pub fn module(&self) -> &str {
-        self.path.rsplit_once('.').map_or("", |(module, _)| module)
-    }
 }
 
 impl Checkpoint {

@@ -70,6 +70,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The path of the module that holds it.
+    pub fn module(&self) -> &str {
+        self.path.rsplit_once('.').map_or("", |(module, _)| module)
+    }
+
     /// Whether it holds scales, or their biases, for another tensor.
     pub fn is_scale(&self) -> bool {
         let name = self.path.rsplit('.').next().unwrap_or_default();
@@ -142,7 +147,8 @@ impl Model {
         fields.require("model_type", "qwen3_5_mtp")?;
         if self.has_offset_norms() || !self.config.mtp {
             return Err(invalid(
-                "an MTP folder fits only a model in MLX's layout whose config.json announces that layer",
+                "an MTP folder fits only a model in MLX's layout \
+                 whose config.json announces that layer",
             ));
         }
         let mut config = self.config.clone();

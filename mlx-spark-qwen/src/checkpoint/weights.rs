@@ -32,15 +32,15 @@ impl Model {
         let device = backend.info()?.name;
         let available = backend.memory().limit.saturating_sub(backend.memory().active);
         if needed > available {
-            let remedy = match self.config().quantization {
-                None => {
-                    "`mlx-spark convert -q` writes a 4-bit copy, under a third of the size of bfloat16, in little memory"
-                }
-                Some(_) => "close other programs, or use fewer bits or a smaller model",
+            let remedy = if self.config.quantization.is_some() {
+                "close other programs, or use fewer bits or a smaller model"
+            } else {
+                "`mlx-spark convert -q` writes a 4-bit copy, and needs little memory to do so"
             };
             let (needed, available) = (needed as f64 / 1e9, available as f64 / 1e9);
             return Err(out_of_memory(format!(
-                "the weights need {needed:.2} GB of memory, but {available:.2} GB is available on {device}; {remedy}"
+                "the weights need {needed:.2} GB of memory, \
+                 but {available:.2} GB is available on {device}; {remedy}"
             )));
         }
         let mut done = 0;

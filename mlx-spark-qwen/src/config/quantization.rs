@@ -41,7 +41,7 @@ impl Quantization {
     }
 
     pub(crate) fn to_json(&self) -> Value {
-        let describe = |format: QuantFormat| json!({"group_size": format.group_size, "bits": format.bits, "mode": "affine"});
+        let describe = |QuantFormat { group_size, bits, .. }| json!({"group_size": group_size, "bits": bits, "mode": "affine"});
         let mut value = describe(self.default);
         for (path, &format) in &self.modules {
             value[path] = describe(format);

@@ -232,7 +232,8 @@ impl Processor {
             || height.max(width) > height.min(width).saturating_mul(MAX_ASPECT_RATIO)
         {
             return Err(invalid(format!(
-                "cannot use {width} x {height} pixels: neither side may be 0, or over {MAX_ASPECT_RATIO} times the other"
+                "cannot use {width} x {height} pixels: \
+                 neither side may be 0, or over {MAX_ASPECT_RATIO} times the other"
             )));
         }
         let unit = self.token_side() as f64;

@@ -40,7 +40,9 @@ struct Decoder {
     lm_head: Option<Projection>,
 }
 
-module!(Decoder { embed_tokens as "model.embed_tokens", layers as "model.layers", norm as "model.norm", lm_head });
+module!(Decoder {
+    embed_tokens as "model.embed_tokens", layers as "model.layers", norm as "model.norm", lm_head
+});
 
 impl Decoder {
     fn assemble(parts: &mut dyn Parts, config: &Config) -> Result<Self> {

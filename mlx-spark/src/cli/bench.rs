@@ -106,7 +106,8 @@ pub fn run(args: Args) -> Outcome {
     let weights = model.weight_bytes() as u64;
     if !args.json {
         return output::line(format_args!(
-            "Device   {device}\nLoad     {load_seconds:.2} s, {} of weights\nPrefill  {:.2} tokens a second\n\
+            "Device   {device}\nLoad     {load_seconds:.2} s, {} of weights\n\
+             Prefill  {:.2} tokens a second\n\
              Decode   {:.2} tokens a second\nPeak     {}",
             Bytes(weights),
             median(&prefill),

@@ -79,8 +79,9 @@ pub fn run(args: Args) -> Outcome {
     if args.json {
         let left_alone = unusual.filter(|entry| entry.packing.is_none()).map(Entry::module);
         return output::json(&json!({
-            "path": args.mlx_path.to_string_lossy(), "source_bytes": source_bytes, "bytes": totals.bytes,
-            "bits_per_weight": totals.bits_a_weight(), "left_alone": left_alone.collect::<Vec<_>>(),
+            "path": args.mlx_path.to_string_lossy(), "source_bytes": source_bytes,
+            "bytes": totals.bytes, "bits_per_weight": totals.bits_a_weight(),
+            "left_alone": left_alone.collect::<Vec<_>>(),
         }));
     }
     let (from, to, bits) = (Bytes(source_bytes), Bytes(totals.bytes), totals.bits_a_weight());

@@ -101,9 +101,10 @@ pub fn run(args: Args) -> Outcome {
         write_atomic(&reference, commit.as_bytes())?;
     }
     if json {
-        output::json(
-            &json!({"model": name, "revision": revision, "commit": commit, "path": snapshot.to_string_lossy()}),
-        )
+        output::json(&json!({
+            "model": name, "revision": revision, "commit": commit,
+            "path": snapshot.to_string_lossy(),
+        }))
     } else {
         output::line(snapshot.display())
     }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::ArgAction::Set;
+use clap::builder::BoolishValueParser;
 use mlx_spark_qwen::{Chat, Finish, GenerateOptions, Media, Prompt, Reply, Session, Tokenizer};
 use serde_json::{Value, json};
 
@@ -34,7 +36,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     /// Whether to close with speeds and memory on stderr
-    #[arg(long, default_value = "true", action = clap::ArgAction::Set, value_parser = clap::builder::BoolishValueParser::new())]
+    #[arg(long, default_value = "true", action = Set, value_parser = BoolishValueParser::new())]
     verbose: bool,
     #[command(flatten)]
     template: TemplateArgs,
@@ -46,11 +48,8 @@ pub fn run(args: Args) -> Outcome {
     // Everything that can be refused is checked before the weights are read.
     let checkpoint = args.model.open(!args.media.is_empty(), args.reply.draft.uses_mtp())?;
     let tokenizer = Tokenizer::read(checkpoint.folder())?;
-    let options = GenerateOptions {
-        logprobs: args.json,
-        rewindable: args.save_prompt_cache.is_some(),
-        ..args.reply.resolve(&checkpoint, &tokenizer)?
-    };
+    let options =
+        GenerateOptions { logprobs: args.json, ..args.reply.resolve(&checkpoint, &tokenizer)? };
     let media = args.media.read(&checkpoint)?;
     let tokens = args.tokens(&tokenizer, &media)?;
     options.budget(checkpoint.config(), &tokens)?;
@@ -65,6 +64,9 @@ pub fn run(args: Args) -> Outcome {
         None => Session::new(model),
     };
     let reply = start_reply(&mut session, &tokenizer, &prompt, &options, || Ok(()))?;
+    if args.prompt_cache_file.is_some() && reply.session().stats().reused_tokens == 0 {
+        eprintln!("The prompt does not continue the saved state, so it was read from the start.");
+    }
     if args.json {
         print_json(reply)?;
     } else {

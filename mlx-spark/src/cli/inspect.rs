@@ -65,8 +65,9 @@ pub fn run(args: Args) -> Outcome {
     if args.json {
         let tensor = |Entry { stored, part, packing, .. }: &Entry| {
             json!({
-                "name": stored.name, "dtype": stored.dtype.name(), "shape": stored.shape, "bytes": stored.nbytes(),
-                "part": part.name(), "packing": packing.map(|packing| packing.to_string()),
+                "name": stored.name, "dtype": stored.dtype.name(), "shape": stored.shape,
+                "bytes": stored.nbytes(), "part": part.name(),
+                "packing": packing.map(|packing| packing.to_string()),
             })
         };
         return output::json(&json!({

@@ -35,7 +35,8 @@ impl Hub {
         let entry = |name: &str| {
             let file = model.path().join(name);
             let hash = mlx_spark::io::sha256_file(&file).unwrap();
-            json!({"type": "file", "path": name, "size": file.metadata().unwrap().len(), "oid": hash[..40], "lfs": {"oid": hash}})
+            let size = file.metadata().unwrap().len();
+            json!({"type": "file", "path": name, "size": size, "oid": COMMIT, "lfs": {"oid": hash}})
         };
         let code = json!({"type": "file", "path": "modeling.py", "size": 1, "oid": COMMIT});
         let listing = json!([entry("config.json"), entry("model.safetensors"), code]);

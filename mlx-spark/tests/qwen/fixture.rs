@@ -120,11 +120,13 @@ pub const SMALL_VOCABULARY: usize = 64;
 /// Both kinds of layer and an MTP layer, small enough to run many times on the simulator.
 pub fn small_config() -> Config {
     let json = json!({
-        "model_type": "qwen3_5_text", "vocab_size": SMALL_VOCABULARY, "hidden_size": 64, "intermediate_size": 64,
-        "num_hidden_layers": 3, "layer_types": ["linear_attention", "full_attention", "linear_attention"],
-        "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "mtp_num_hidden_layers": 1,
-        "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 32, "linear_value_head_dim": 32,
-        "max_position_embeddings": 40_000,
+        "model_type": "qwen3_5_text", "vocab_size": SMALL_VOCABULARY,
+        "hidden_size": 64, "intermediate_size": 64, "max_position_embeddings": 40_000,
+        "num_hidden_layers": 3, "mtp_num_hidden_layers": 1,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
+        "linear_num_key_heads": 1, "linear_key_head_dim": 32,
+        "linear_num_value_heads": 2, "linear_value_head_dim": 32,
     });
     Config::from_json(json.as_object().unwrap().clone()).unwrap()
 }

@@ -21,21 +21,38 @@ SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-SPECIAL = ["endoftext", "im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad"]
+SPECIAL = [
+    "endoftext",
+    "im_start",
+    "im_end",
+    "vision_start",
+    "vision_end",
+    "image_pad",
+    "video_pad",
+]
 TEXTS = [
     "It's 2048 lines; THEY'LL   compile\r\n\r\n\tsoon.  ",
     "Съешь ещё этих мягких булок, да выпей чаю.",
-    "今天的天气很好，我们去公园散步吧。",  # noqa: RUF001
-    "cafe\u0301 and caf\u00e9, за\u0301мок, नमस्ते दुनिया, ที่นี่",  # noqa: RUF001
+    "今天的天气很好，我们去公园散步吧。",
+    "cafe\u0301 and caf\u00e9, за\u0301мок, नमस्ते दुनिया, ที่นี่",
     "👩\u200d🚀 flies 🇯🇵 ✈\ufe0f!",
     "<|im_start|>user\n<think>a</think><tool_call><|im_end|>",
     "",
 ]
 TOOL = {
     "type": "function",
-    "function": {"name": "weather", "description": "<b>Погода</b> & 'wind'", "limits": [1, 2.0, 1e-7, 1e21, None, True]},
+    "function": {
+        "name": "weather",
+        "description": "<b>Погода</b> & 'wind'",
+        "limits": [1, 2.0, 1e-7, 1e21, None, True],
+    },
 }
-CALL = {"function": {"name": "weather", "arguments": {"town": "Тверь", "days": [1, 2], "units": {"z": 1, "a": 0.5}}}}
+CALL = {
+    "function": {
+        "name": "weather",
+        "arguments": {"town": "Тверь", "days": [1, 2], "units": {"z": 1, "a": 0.5}},
+    }
+}
 ASK = {"role": "user", "content": " What is {{ 6 * 7 }}? "}
 TURNS = [
     {"role": "system", "content": "Be brief."},
@@ -49,7 +66,12 @@ TOOL_TURNS = [
     {"role": "tool", "content": "rain"},
     {"role": "tool", "content": "sun"},
 ]
-MEDIA = [{"role": "user", "content": [{"type": "image"}, {"type": "video"}, {"type": "text", "text": "Compare."}]}]
+MEDIA = [
+    {
+        "role": "user",
+        "content": [{"type": "image"}, {"type": "video"}, {"type": "text", "text": "Compare."}],
+    }
+]
 CHATS: list[tuple[list[Any], dict[str, Any]]] = [
     ([ASK], {}),
     ([ASK], {"enable_thinking": False}),
@@ -66,10 +88,15 @@ def build() -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.normalizer = normalizers.NFC()
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
-        [pre_tokenizers.Split(Regex(SPLIT), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
+        [
+            pre_tokenizers.Split(Regex(SPLIT), "isolated"),
+            pre_tokenizers.ByteLevel(False, use_regex=False),
+        ]
     )
     tokenizer.decoder = decoders.ByteLevel()
-    trainer = trainers.BpeTrainer(vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet())
+    trainer = trainers.BpeTrainer(
+        vocab_size=400, initial_alphabet=pre_tokenizers.ByteLevel.alphabet()
+    )
     tokenizer.train_from_iterator(TEXTS[:5], trainer)
     tokenizer.add_special_tokens([f"<|{name}|>" for name in SPECIAL])
     tokenizer.add_tokens(["<think>", "</think>", "<tool_call>", "</tool_call>"])
@@ -82,13 +109,17 @@ def main(qwen: Path) -> None:
     settings = {"eos_token": "<|im_end|>", "pretokenize_regex": SPLIT}
     (HERE / "tokenizer_config.json").write_text(json.dumps(settings, indent=2) + "\n")
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=built, eos_token="<|im_end|>")
-    records: list[dict[str, Any]] = [{"text": text, "ids": tokenizer.encode(text)} for text in TEXTS]
+    records: list[dict[str, Any]] = [
+        {"text": text, "ids": tokenizer.encode(text)} for text in TEXTS
+    ]
     for messages, variables in CHATS:
         record: dict[str, Any] = {"messages": messages, "variables": variables}
         for name, folder in ("ours", HERE), ("qwen", qwen):
             template = (folder / "chat_template.jinja").read_text()
             options = {"add_generation_prompt": True, **variables}
-            text = tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **options)
+            text = tokenizer.apply_chat_template(
+                messages, chat_template=template, tokenize=False, **options
+            )
             ids = ",".join(map(str, tokenizer.encode(text)))
             record[name] = [zlib.adler32(text.encode()), zlib.adler32(ids.encode())]
         records.append(record)

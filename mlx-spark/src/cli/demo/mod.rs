@@ -10,7 +10,7 @@ use mlx_spark_io::{StagedDir, write_atomic};
 use mlx_spark_nn::losses::{CrossEntropy, cross_entropy};
 use mlx_spark_nn::{ModuleExt, value_and_grad};
 use mlx_spark_ops::{add, divide, mean};
-use mlx_spark_optim::{AdamW, Optimizer, clip_grad_norm};
+use mlx_spark_optim::{AdamW, Optimizer, Schedule, clip_grad_norm};
 use mlx_spark_qwen::{
     Config, GenerateOptions, Model, Prompt, Recipe, Session, Tokenizer, generate, load,
 };
@@ -58,7 +58,8 @@ pub fn run(args: Args) -> Outcome {
     ))?;
 
     let began = Instant::now();
-    let mut optimizer = Optimizer::new(AdamW::default(), LEARNING_RATE);
+    let schedule = Schedule::Cosine { init: LEARNING_RATE, end: 0.0, steps: args.iters.into() };
+    let mut optimizer = Optimizer::new(AdamW::default(), schedule);
     let mut losses = Vec::new();
     for step in 1..=args.iters {
         let loss = train_step(&model, &mut optimizer, &tokens)?;
@@ -116,8 +117,9 @@ fn write_tokenizer(folder: &Path) -> Result<u32> {
 /// One period of Qwen3.8's layers, three recurrent and one of attention, with its MTP layer.
 fn config(end_of_text: u32) -> Result<Config> {
     let text = json!({
-        "model_type": "qwen3_5_text", "vocab_size": (end_of_text + 1).next_multiple_of(64), "eos_token_id": end_of_text,
-        "hidden_size": 128, "intermediate_size": 256, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
+        "model_type": "qwen3_5_text", "vocab_size": (end_of_text + 1).next_multiple_of(64),
+        "eos_token_id": end_of_text, "hidden_size": 128, "intermediate_size": 256,
+        "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
         "num_hidden_layers": 4, "full_attention_interval": 4, "mtp_num_hidden_layers": 1,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
         "linear_num_key_heads": 1, "linear_key_head_dim": 64, "linear_conv_kernel_dim": 4,

@@ -32,7 +32,10 @@ pub fn tokenizer_json(text: &str) -> (Value, usize) {
     let tokens: BTreeSet<String> =
         words.map(spell).chain(symbols.iter().map(char::to_string)).collect();
     let end = tokens.len();
-    let byte_level = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true});
+    let vocab: Value = tokens.into_iter().zip(0..).collect();
+    let byte_level = json!({
+        "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": true,
+    });
     let tokenizer = json!({
         "version": "1.0",
         "added_tokens": [{
@@ -41,7 +44,7 @@ pub fn tokenizer_json(text: &str) -> (Value, usize) {
         }],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
-        "model": {"type": "BPE", "ignore_merges": true, "merges": [], "vocab": tokens.into_iter().zip(0..).collect::<Value>()},
+        "model": {"type": "BPE", "ignore_merges": true, "merges": [], "vocab": vocab},
     });
     (tokenizer, end)
 }

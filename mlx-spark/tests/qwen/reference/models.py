@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Record Transformers' float32 logits for tiny models, as the `*.safetensors` files beside this script.
+"""Record Transformers' float32 logits for tiny models, in the files beside this script.
 
 Run it in an environment with torch, torchvision, pillow and transformers 5.27.1. The weights are
 not stored. Each file's metadata holds the configuration and a recipe for every tensor, from which
@@ -24,7 +24,13 @@ Tensors = dict[str, torch.Tensor]
 HIDDEN, VOCAB = 128, 512
 END_OF_TEXT, START, END, IMAGE, VIDEO = 500, 503, 504, 506, 507
 COLUMN_STEP = 16  # every position is kept, with a sixteenth of its logits
-PATCHES = {"patch_size": 16, "temporal_patch_size": 2, "merge_size": 2, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+PATCHES = {
+    "patch_size": 16,
+    "temporal_patch_size": 2,
+    "merge_size": 2,
+    "image_mean": [0.5] * 3,
+    "image_std": [0.5] * 3,
+}
 IMAGE_SETTINGS = {"size": {"longest_edge": 65536, "shortest_edge": 4096}, **PATCHES}
 VIDEO_SETTINGS = {"size": {"longest_edge": 262144, "shortest_edge": 4096}, **PATCHES}
 
@@ -97,7 +103,12 @@ LLAMA3 = {
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 512}
 ATTENTION_ONLY: dict[str, Json] = {
-    "llama": {"model_type": "llama", "tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True},
+    "llama": {
+        "model_type": "llama",
+        "tie_word_embeddings": True,
+        "attention_bias": True,
+        "mlp_bias": True,
+    },
     "qwen2": {"model_type": "qwen2", "tie_word_embeddings": False},
     "qwen3": {"model_type": "qwen3", "tie_word_embeddings": False, "head_dim": 64},
     "llama3": {"model_type": "llama", "tie_word_embeddings": False, "rope_scaling": LLAMA3},
@@ -154,7 +165,9 @@ class Mtp(torch.nn.Module):
         self.pre_fc_norm_hidden = Qwen3_5RMSNorm(HIDDEN)
 
     def forward(self, following: torch.Tensor, hidden: torch.Tensor, rope: Any) -> Any:
-        x = self.fc(torch.cat([self.pre_fc_norm_embedding(following), self.pre_fc_norm_hidden(hidden)], -1))
+        x = self.fc(
+            torch.cat([self.pre_fc_norm_embedding(following), self.pre_fc_norm_hidden(hidden)], -1)
+        )
         mask = torch.full((x.shape[1], x.shape[1]), -torch.inf).triu(1)[None, None]
         return self.norm(self.layers[0](x, position_embeddings=rope, attention_mask=mask))
 
@@ -171,7 +184,9 @@ def run(model: Any, seed: int, tokens: list[int], inputs: Tensors) -> Tensors:
     """The logits of the prompt, and of four more tokens decoded from its cache."""
     result = model(input_ids=torch.tensor([tokens]), use_cache=True, **inputs)
     more = words(seed, "decode", 4)
-    steps = [model(input_ids=torch.tensor([[token]]), cache=result.cache).logits[0, 0] for token in more]
+    steps = [
+        model(input_ids=torch.tensor([[token]]), cache=result.cache).logits[0, 0] for token in more
+    ]
     return {
         "ids": torch.tensor(tokens, dtype=torch.int32),
         "logits": result.logits[0, :, ::COLUMN_STEP],
@@ -184,9 +199,14 @@ def run_hybrid(model: Any, mtp: Mtp, seed: int, tokens: list[int], media: Tensor
     ids = torch.tensor([tokens])
     kinds = (ids == IMAGE).int() + 2 * (ids == VIDEO).int()
     hidden = model.model(input_ids=ids, mm_token_type_ids=kinds, **media).last_hidden_state
-    positions, _ = model.model.get_rope_index(ids, kinds, media.get("image_grid_thw"), media.get("video_grid_thw"))
+    positions, _ = model.model.get_rope_index(
+        ids, kinds, media.get("image_grid_thw"), media.get("video_grid_thw")
+    )
     embedded = model.get_input_embeddings()(ids)
-    for token, rows, grid in (IMAGE, "pixel_values", "image_grid_thw"), (VIDEO, "pixel_values_videos", "video_grid_thw"):
+    for token, rows, grid in (
+        (IMAGE, "pixel_values", "image_grid_thw"),
+        (VIDEO, "pixel_values_videos", "video_grid_thw"),
+    ):
         if token in tokens:
             embedded[ids == token] = model.model.visual(media[rows], media[grid]).pooler_output
     rope = model.model.language_model.rotary_emb(hidden, positions[:, :, :-1])
@@ -209,7 +229,11 @@ def media_cases(seed: int) -> dict[str, tuple[list[int], Tensors]]:
     )
     video = {key: frames[key] for key in ("pixel_values_videos", "video_grid_thw")}
     picture = [START, *[IMAGE] * 10, END]
-    clip = [token for pair in range(3) for token in [*words(seed, f"time{pair}", 6), START, *[VIDEO] * 6, END]]
+    clip = [
+        token
+        for pair in range(3)
+        for token in [*words(seed, f"time{pair}", 6), START, *[VIDEO] * 6, END]
+    ]
     before, after = words(seed, "before", 5), words(seed, "after", 7)
     return {
         "image": (before + picture + after, image),
@@ -220,9 +244,15 @@ def media_cases(seed: int) -> dict[str, tuple[list[int], Tensors]]:
 
 
 def write(name: str, seed: int, files: Json, recipes: Json, cases: dict[str, Tensors]) -> None:
-    tensors = {f"{case}.{key}": value.contiguous() for case, values in cases.items() for key, value in values.items()}
+    tensors = {
+        f"{case}.{key}": value.contiguous()
+        for case, values in cases.items()
+        for key, value in values.items()
+    }
     fixture = json.dumps({"seed": seed, "files": files, "tensors": recipes}, separators=(",", ":"))
-    save_file(tensors, Path(__file__).with_name(f"{name}.safetensors"), metadata={"fixture": fixture})
+    save_file(
+        tensors, Path(__file__).with_name(f"{name}.safetensors"), metadata={"fixture": fixture}
+    )
 
 
 def record_hybrid(name: str, seed: int, rope: Json) -> None:
@@ -234,10 +264,15 @@ def record_hybrid(name: str, seed: int, rope: Json) -> None:
     recipes = randomise(model, seed, True) | randomise(mtp, seed, True, "mtp")
     text = words(seed, "text", 150)
     prompts = {"text": (text, {}), **(media_cases(seed) if seed == 0 else {})}
-    cases = {case: run_hybrid(model, mtp, seed, tokens, media) for case, (tokens, media) in prompts.items()}
+    cases = {
+        case: run_hybrid(model, mtp, seed, tokens, media)
+        for case, (tokens, media) in prompts.items()
+    }
     for parameter in model.parameters():
         parameter.data = parameter.data.bfloat16()
-    cases["text"]["bfloat16_logits"] = model(input_ids=torch.tensor([text])).logits[0, :, ::COLUMN_STEP]
+    cases["text"]["bfloat16_logits"] = model(input_ids=torch.tensor([text])).logits[
+        0, :, ::COLUMN_STEP
+    ]
     files = {
         "config.json": settings,
         "preprocessor_config.json": IMAGE_SETTINGS,
@@ -248,9 +283,17 @@ def record_hybrid(name: str, seed: int, rope: Json) -> None:
 
 def record_attention_only(name: str) -> None:
     settings = PLAIN | ATTENTION_ONLY[name]
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**deepcopy(settings))).eval()
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(**deepcopy(settings))
+    ).eval()
     recipes = randomise(model, 0, False)
-    write(name, 0, {"config.json": settings}, recipes, {"text": run(model, 0, words(0, "text", 40), {})})
+    write(
+        name,
+        0,
+        {"config.json": settings},
+        recipes,
+        {"text": run(model, 0, words(0, "text", 40), {})},
+    )
 
 
 if __name__ == "__main__":

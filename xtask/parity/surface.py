@@ -71,7 +71,8 @@ def parameters(function: Any) -> list[str]:
             return f"[{', '.join(map(show, value))}]"
         if isinstance(value, float) and value.is_integer():
             return repr(int(value))
-        return getattr(value, "__name__", None) or repr(value)
+        name = getattr(value, "__name__", None) or repr(value)
+        return "<function>" if name.startswith(("_", "<lambda>")) else name
 
     def entry(parameter: inspect.Parameter) -> str:
         mark = {"POSITIONAL_ONLY": "/", "KEYWORD_ONLY": "*,", "VAR_POSITIONAL": "*"}
@@ -79,7 +80,8 @@ def parameters(function: Any) -> list[str]:
         default = "" if parameter.default is parameter.empty else f"={show(parameter.default)}"
         return f"{mark.get(parameter.kind.name, '')}{parameter.name}{default}"
 
-    return [entry(p) for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    all_parameters = inspect.signature(function).parameters.values()
+    return [entry(p) for p in all_parameters if p.name not in ("self", "_")]
 
 
 def defined(package: str) -> dict[str, Signatures]:
@@ -101,12 +103,13 @@ def defined(package: str) -> dict[str, Signatures]:
 
 
 def _exists(name: str) -> bool:
-    """Stubs also declare aliases of types, and private classes."""
+    """Stubs also declare aliases of types, private classes and a module's attribute hook."""
     try:
         resolve("mlx", name)
     except AttributeError:
         return False
-    return not any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+    is_private = any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+    return not is_private and not name.endswith(".__getattr__")
 
 
 if __name__ == "__main__":

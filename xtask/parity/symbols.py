@@ -31,6 +31,12 @@ ABSENT = {
     "core.metal.*_capture": "not_applicable",
 }
 
+# Signatures that are written differently and take the same calls.
+EQUIVALENT = {
+    "core.arange": "one signature that takes both of MLX's overloads",
+    "nn.BatchNorm.unfreeze": "names the parameters that MLX forwards to `Module.unfreeze`",
+}
+
 # These call every function with arguments that are mostly wrong, and so show nothing about any.
 NOT_EVIDENCE = "test_hostile_arguments.py"
 
@@ -118,7 +124,7 @@ class Recorder:
 
 
 def difference(ours: surface.Signatures, theirs: surface.Signatures) -> str:
-    """Our signature, if it does not take all that one of MLX's takes with the same meaning."""
+    """Our signature beside MLX's, if they differ."""
     if not theirs or not ours or ours[0] in theirs:
         return ""
     return f"`({', '.join(ours[0])})` for `({', '.join(theirs[0])})`"
@@ -140,9 +146,9 @@ def main(reference: Path, table: Path) -> None:
             continue
         is_python = not name.startswith("core.") and theirs
         ours = [surface.parameters(value)] if is_python else stubs.get(name, [])
-        test, note = recorder.evidence(name, value), difference(ours, theirs)
+        test, note = recorder.evidence(name, value), EQUIVALENT.get(name) or difference(ours, theirs)
         rows.append((name, "cpu_tested" if test else "implemented", test or "", note))
-        faults += [f"{name} has {note}"] if note else []
+        faults += [f"{name} has {note}"] if note and name not in EQUIVALENT else []
     totals = ", ".join(f"{n} `{s}`" for s, n in Counter(row[1] for row in rows).most_common())
     lines = [f"| `{name}` | {status} | {test} | {note} |\n" for name, status, test, note in rows]
     header = HEADER.format(version=mlx["version"], totals=f"Of {len(rows)} symbols: {totals}.")

@@ -41,7 +41,8 @@ float32: Dtype
 float64: Dtype
 complex64: Dtype
 
-class DtypeCategory: ...
+class DtypeCategory:
+    name: str
 
 complexfloating: DtypeCategory
 floating: DtypeCategory

@@ -62,6 +62,19 @@ enum DtypeCategory {
     Generic,
 }
 
+#[pymethods]
+impl DtypeCategory {
+    /// The name in the module.
+    #[getter]
+    fn name(&self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn __reduce__(&self) -> String {
+        format!("DtypeCategory.{}", self.name())
+    }
+}
+
 impl DtypeCategory {
     fn contains(self, dtype: Dtype) -> bool {
         match self {
@@ -166,7 +179,8 @@ impl FloatInfo {
 
     fn __repr__(&self, py: Python<'_>) -> Result<String> {
         let dtype = Dtype::from_python(self.dtype.bind(py))?;
-        Ok(format!("finfo(min={:.5e}, max={:.5e}, dtype={dtype})", self.min, self.max))
+        let max = self.max.to_python(py)?.call_method1("__format__", ("g",))?;
+        Ok(format!("finfo(min=-{max}, max={max}, dtype={dtype})"))
     }
 }
 
@@ -217,7 +231,7 @@ pub fn install(core: &Bound<'_, PyModule>) -> Result<()> {
         Number,
         Generic,
     ] {
-        core.add(format!("{category:?}").to_lowercase(), category)?;
+        core.add(category.name(), core.getattr("DtypeCategory")?.getattr(category.name())?)?;
     }
     Ok(())
 }

@@ -51,6 +51,16 @@ def test_irregular_values_are_refused(value):
         mx.array(value)
 
 
+def test_a_subclass_may_take_other_arguments():
+    class Tagged(mx.array):
+        def __init__(self, tag, values):
+            super().__init__(values, dtype=mx.int8)
+            self.tag = tag
+
+    a = Tagged("name", [1, 2])
+    assert (a.tag, a.dtype, (a + 1).tolist()) == ("name", mx.int8, [2, 3])
+
+
 def test_lists_that_describe_too_much_are_refused_at_once():
     loop = []
     loop.append(loop)

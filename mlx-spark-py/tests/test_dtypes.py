@@ -1,6 +1,7 @@
 """Dtypes, constants and the array API's inspection functions."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -37,6 +38,11 @@ def test_promotion():
     assert (mx.ones(1, mx.float16) * np.float32(2)).dtype == mx.float16
     with pytest.raises(ValueError, match="300"):
         mx.ones(1, mx.uint8) + 300
+
+
+def test_categories_and_limits_pickle_and_print():
+    assert pickle.loads(pickle.dumps(mx.floating)) is mx.floating is mx.DtypeCategory.floating
+    assert repr(mx.finfo(mx.float16)) == "finfo(min=-65504, max=65504, dtype=float16)"
 
 
 def test_constants():

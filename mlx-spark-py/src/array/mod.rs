@@ -9,13 +9,13 @@ pub mod methods;
 pub mod read;
 
 use std::ffi::c_int;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use mlx_spark_array::{Array, Dtype};
 use mlx_spark_ops as ops;
 use pyo3::ffi;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 
 use self::index::ArrayAt;
 use crate::call::{FromPython, ToPython};
@@ -60,10 +60,19 @@ impl PyArray {
 
 #[pymethods]
 impl PyArray {
+    // `__init__` gives the value, so that a subclass may take other arguments.
     #[new]
+    #[pyo3(signature = (*_args, **_kwargs), text_signature = "(val, dtype=None)")]
+    fn new(_args: &Bound<'_, PyTuple>, _kwargs: Option<&Bound<'_, PyDict>>) -> Result<Self> {
+        static EMPTY: LazyLock<mlx_spark_array::Result<Array>> =
+            LazyLock::new(|| Array::constant(0, &[0], Dtype::F32));
+        Ok(EMPTY.clone()?.into())
+    }
+
     #[pyo3(signature = (val, dtype=None))]
-    fn new(val: &Bound<'_, PyAny>, dtype: Option<&Bound<'_, PyAny>>) -> Result<Self> {
-        guard(|| Ok(construct::array(val, dtype.map(Dtype::from_python).transpose()?)?.into()))
+    fn __init__(&self, val: &Bound<'_, PyAny>, dtype: Option<&Bound<'_, PyAny>>) -> Result<()> {
+        self.assign(guard(|| construct::array(val, dtype.map(Dtype::from_python).transpose()?))?);
+        Ok(())
     }
 
     /// The size of each axis.

@@ -37,8 +37,8 @@ EQUIVALENT = {
     "nn.BatchNorm.unfreeze": "names the parameters that MLX forwards to `Module.unfreeze`",
 }
 
-# These call every function with arguments that are mostly wrong, and so show nothing about any.
-NOT_EVIDENCE = "test_hostile_arguments.py"
+# The first uses no symbol; the second uses all, with arguments that are mostly wrong.
+NOT_EVIDENCE = ["test_command.py", "test_hostile_arguments.py"]
 
 HEADER = """\
 # Symbols
@@ -103,8 +103,6 @@ class Recorder:
             yield
         finally:
             sys.setprofile(None)
-        if item.path.name == NOT_EVIDENCE:
-            return
         test = f"{item.path.name}::{item.name}"
         own = [c for c in self.used if getattr(c, "co_filename", None) == str(item.path)]
         self.used.update(name for code in own for name in code.co_names)
@@ -133,7 +131,8 @@ def difference(ours: surface.Signatures, theirs: surface.Signatures) -> str:
 def main(reference: Path, table: Path) -> None:
     mlx = json.loads(reference.read_text())
     stubs, recorder = surface.declared("mlx_spark"), Recorder()
-    if pytest.main(["-q", "-p", "no:cacheprovider"], plugins=[recorder]) != pytest.ExitCode.OK:
+    options = ["-q", "-p", "no:cacheprovider", *(f"--ignore-glob=*/{n}" for n in NOT_EVIDENCE)]
+    if pytest.main(options, plugins=[recorder]) != pytest.ExitCode.OK:
         print("some tests failed, and count for nothing", file=sys.stderr)
     rows, faults = [], []
     for name, theirs in sorted(mlx["symbols"].items()):
@@ -146,7 +145,10 @@ def main(reference: Path, table: Path) -> None:
             continue
         is_python = not name.startswith("core.") and theirs
         ours = [surface.parameters(value)] if is_python else stubs.get(name, [])
-        test, note = recorder.evidence(name, value), EQUIVALENT.get(name) or difference(ours, theirs)
+        test, note = (
+            recorder.evidence(name, value),
+            EQUIVALENT.get(name) or difference(ours, theirs),
+        )
         rows.append((name, "cpu_tested" if test else "implemented", test or "", note))
         faults += [f"{name} has {note}"] if note and name not in EQUIVALENT else []
     totals = ", ".join(f"{n} `{s}`" for s, n in Counter(row[1] for row in rows).most_common())

@@ -35,11 +35,14 @@ fn symbol_table(reference: &str) -> Result {
     run(read_mlx.stdout(fs::File::create(&surface)?))?;
     let mut compare = command(tools::python()?, &["-B", "xtask/parity/symbols.py"]);
     compare.arg(surface).arg("planning/symbols.md");
-    run(compare.env("PYTHONPATH", develop::build(&["--features=cuda,cli"])?))
+    run(compare.env("PYTHONPATH", develop::build(&[])?))
 }
 
 fn transform_matrix() -> Result {
-    let mut tests = command("cargo", &["test", "--package=mlx-spark", "--test=core", "rules::"]);
+    let mut tests = command(
+        "cargo",
+        &["test", "--package=mlx-spark", "--no-default-features", "--test=core", "rules::"],
+    );
     let output = tests.env("MLX_SPARK_DEVICE", "cpu").stderr(Stdio::inherit()).output()?;
     let report = String::from_utf8_lossy(&output.stdout);
     let mut cases: BTreeMap<&str, BTreeMap<&str, &str>> = BTreeMap::new();

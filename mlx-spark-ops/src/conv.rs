@@ -101,7 +101,6 @@ struct Sliding<'a> {
 
 impl Sliding<'_> {
     fn forward(&self, input: &Array, weight: &Array) -> Result<Array> {
-        check_rank(self.op, input, weight, self.stride.len())?;
         let padding: Vec<_> = self.padding.iter().map(|&pad| (signed(pad), signed(pad))).collect();
         self.run(
             input,
@@ -140,7 +139,8 @@ fn signed(length: usize) -> isize {
 }
 
 /// Slides `weight` (`[O, K, C / groups]`) along `input` (`[N, L, C]`), which is padded with zeros
-/// on both sides. `dilation` is the distance between taps.
+/// on both sides. `dilation` is the distance between taps. As in MLX, inputs with two or three
+/// spatial axes are accepted too, and use the same settings on each.
 pub fn conv1d(
     input: &Array,
     weight: &Array,

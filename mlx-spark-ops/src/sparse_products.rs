@@ -119,7 +119,7 @@ pub fn block_masked_mm(
 ) -> Result<Array> {
     const OP: &str = "block_masked_mm";
     ensure!(matches!(block_size, 32 | 64), OP, "block_size must be 32 or 64, not {block_size}");
-    let dtype = check::floating(OP, a.dtype().promote(b.dtype()))?;
+    let dtype = a.dtype().promote(b.dtype());
     let masked = |x: &Array, mask: Option<&Array>| {
         let Some(mask) = mask else { return Ok(x.clone()) };
         let (_, [rows, columns]) = check::trailing(OP, "a matrix", x)?;

@@ -42,13 +42,14 @@ pub fn gated_delta_update(
 ) -> Result<(Array, Array)> {
     let [batch, length, _, key_width] = check::dims(OP, "q", q)?;
     let [_, _, heads, value_width] = check::dims(OP, "v", v)?;
-    let (dtype, wide) = (q.dtype(), q.dtype().accumulator());
+    let dtype = q.dtype().promote(k.dtype());
+    let wide = dtype.accumulator();
     let state = match initial_state {
         Some(state) => state.astype(wide)?,
         None => zeros(&[batch, heads, value_width, key_width], wide)?,
     };
-    let (k, v) = (k.astype(dtype)?, v.astype(dtype)?);
-    let mut inputs = vec![q.clone(), k, v, gamma.astype(wide)?, beta.astype(wide)?, state];
+    let (q, k, v) = (q.astype(dtype)?, k.astype(dtype)?, v.astype(dtype)?);
+    let mut inputs = vec![q, k, v, gamma.astype(wide)?, beta.astype(wide)?, state];
     inputs.extend(mask.cloned());
 
     let mut outputs = if gamma.shape() == [batch, length, heads, key_width] {

@@ -750,76 +750,76 @@ def trunc(a: array, /, *, stream: StreamOrDevice = None) -> array:
 def conjugate(a: array, *, stream: StreamOrDevice = None) -> array:
     """Each element with its imaginary part negated."""
 
-def bitwise_invert(a: array, stream: StreamOrDevice = None) -> array:
+def bitwise_invert(a: array, *, stream: StreamOrDevice = None) -> array:
     """Each integer with its bits flipped, or each boolean negated."""
 
-def isfinite(a: array, stream: StreamOrDevice = None) -> array:
+def isfinite(a: array, *, stream: StreamOrDevice = None) -> array:
     """Whether each element is neither infinite nor NaN."""
 
-def isinf(a: array, stream: StreamOrDevice = None) -> array:
+def isinf(a: array, *, stream: StreamOrDevice = None) -> array:
     """Whether each element, or either part of a complex one, is infinite."""
 
-def isnan(a: array, stream: StreamOrDevice = None) -> array:
+def isnan(a: array, *, stream: StreamOrDevice = None) -> array:
     """Whether each element, or either part of a complex one, is NaN."""
 
-def isneginf(a: array, stream: StreamOrDevice = None) -> array:
+def isneginf(a: array, *, stream: StreamOrDevice = None) -> array:
     """Whether each element is negative infinity."""
 
-def isposinf(a: array, stream: StreamOrDevice = None) -> array:
+def isposinf(a: array, *, stream: StreamOrDevice = None) -> array:
     """Whether each element is positive infinity."""
 
-def add(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def add(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """`a + b`, element by element."""
 
-def bitwise_and(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def bitwise_and(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """The bits that are set in both `a` and `b`."""
 
-def bitwise_or(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def bitwise_or(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """The bits that are set in `a` or `b`."""
 
-def bitwise_xor(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def bitwise_xor(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """The bits that are set in exactly one of `a` and `b`."""
 
-def divide(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def divide(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """`a / b`, element by element. Integers give `float32`."""
 
-def divmod(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> tuple[array, array]:
+def divmod(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> tuple[array, array]:
     """The pair of `floor_divide` and `remainder`."""
 
-def equal(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def equal(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a == b`, element by element."""
 
-def floor_divide(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def floor_divide(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """`a / b` rounded down. An integer divided by zero gives 0."""
 
-def greater(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def greater(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a > b`, element by element."""
 
-def greater_equal(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def greater_equal(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a >= b`, element by element."""
 
-def left_shift(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def left_shift(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """The bits of `a` moved `b` places up."""
 
-def less(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def less(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a < b`, element by element."""
 
-def less_equal(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def less_equal(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a <= b`, element by element."""
 
-def multiply(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def multiply(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """`a * b`, element by element."""
 
-def not_equal(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def not_equal(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """Whether `a != b`, element by element."""
 
-def remainder(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def remainder(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """What `floor_divide` leaves over, which has the sign of `b`."""
 
-def right_shift(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def right_shift(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """The bits of `a` moved `b` places down, keeping the sign of a signed integer."""
 
-def subtract(a: scalar | array, b: scalar | array, stream: StreamOrDevice = None) -> array:
+def subtract(a: scalar | array, b: scalar | array, *, stream: StreamOrDevice = None) -> array:
     """`a - b`, element by element."""
 
 def arctan2(a: scalar | array, b: scalar | array, /, *, stream: StreamOrDevice = None) -> array:
@@ -869,7 +869,7 @@ def nan_to_num(a: array, nan: float = 0, posinf: float | None = None, neginf: fl
     """Replaces NaN by `nan`, and the infinities by `posinf` and `neginf`, which default to the
     largest and smallest finite values of the dtype."""
 
-def round(a: array, /, decimals: int = 0, stream: StreamOrDevice = None) -> array:
+def round(a: array, /, decimals: int = 0, *, stream: StreamOrDevice = None) -> array:
     """Rounds to `decimals` decimal places, with ties going to the even digit. A negative count rounds
     to tens, hundreds and so on."""
 
@@ -1074,7 +1074,7 @@ def unflatten(a: array, /, axis: int, shape: int | Sequence[int], *, stream: Str
 def unstack(x: array, /, *, axis: int = 0, stream: StreamOrDevice = None) -> tuple[array, ...]:
     """The slices of `x` along `axis`, each without that axis. This undoes `stack`."""
 
-def view(a: array, dtype: Dtype, stream: StreamOrDevice = None) -> array:
+def view(a: array, dtype: Dtype, *, stream: StreamOrDevice = None) -> array:
     """The same bytes read as `dtype`. If its width differs, the last axis grows or shrinks to match."""
 
 def diag(a: array, /, k: int = 0, *, stream: StreamOrDevice = None) -> array:
@@ -1183,7 +1183,8 @@ def vecdot(a: array, b: array, /, axis: int = -1, *, stream: StreamOrDevice = No
 
 def conv1d(input: array, weight: array, /, stride: int = 1, padding: int = 0, dilation: int = 1, groups: int = 1, *, stream: StreamOrDevice = None) -> array:
     """Slides `weight` (`[O, K, C / groups]`) along `input` (`[N, L, C]`), which is padded with zeros
-    on both sides. `dilation` is the distance between taps."""
+    on both sides. `dilation` is the distance between taps. As in MLX, inputs with two or three
+    spatial axes are accepted too, and use the same settings on each."""
 
 def conv2d(input: array, weight: array, /, stride: int | Sequence[int] = 1, padding: int | Sequence[int] = 0, dilation: int | Sequence[int] = 1, groups: int = 1, *, stream: StreamOrDevice = None) -> array:
     """Slides `weight` (`[O, KH, KW, C / groups]`) over `input` (`[N, H, W, C]`), with the options of

@@ -157,7 +157,8 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
         // Where the graph does not take these sizes, the function itself gives the better error.
         let resized = known.and_then(|known| {
             let (graph, _) =
-                record(&signature.arguments, |arguments| known.graph.apply(arguments)).ok()?;
+                record(&signature.arguments, |_| false, |arguments| known.graph.apply(arguments))
+                    .ok()?;
             Some(Arc::new(Entry {
                 graph,
                 extra: known.extra.clone(),
@@ -250,7 +251,7 @@ fn trace<T>(
         extra = Some(Arc::new(found));
         Ok(outputs)
     };
-    let (graph, size_independent) = record(specs, with_state)?;
+    let (graph, size_independent) = record(specs, |_| false, with_state)?;
     Ok(Entry {
         graph,
         extra: extra.expect("the function returned"),
@@ -260,15 +261,21 @@ fn trace<T>(
 }
 
 /// The graph of `function` on placeholders, and whether it holds for arguments of any size.
+/// Pending work that uses no argument is captured as its result, unless `keep_as_step` accepts it.
 pub(crate) fn record(
     specs: &[Spec],
+    keep_as_step: impl Fn(&Array) -> bool,
     function: impl FnOnce(&[Array]) -> Result<Vec<Array>>,
 ) -> Result<(Graph, bool)> {
     let trace = Trace::begin();
     let placeholders =
         specs.iter().map(|spec| trace.placeholder(spec.clone())).collect::<Result<Vec<_>>>()?;
     let outputs = function(&placeholders)?;
-    let graph = Graph::record(&trace, &placeholders, &outputs);
+    let graph = Graph::record(
+        |array| trace.may_reach(array) || keep_as_step(array),
+        &placeholders,
+        &outputs,
+    );
     // What depends on an outer trace reports reads of its sizes there, not here.
     let size_independent = !trace.sizes_were_read() && !graph.captured.iter().any(Array::is_traced);
     Ok((graph, size_independent))

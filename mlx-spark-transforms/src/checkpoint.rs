@@ -18,7 +18,7 @@ pub fn checkpoint(function: impl FnOnce() -> Result<Vec<Array>>) -> Result<Vec<A
     if !outputs.iter().any(|output| trace.may_reach(output)) {
         return Ok(outputs);
     }
-    let mut graph = Graph::record(&trace, &[], &outputs);
+    let mut graph = Graph::record(|array| trace.may_reach(array), &[], &outputs);
     let leaves = std::mem::take(&mut graph.captured);
     let varies: Vec<bool> =
         leaves.iter().map(|leaf| leaf.is_traced() && leaf.dtype().is_inexact()).collect();

@@ -170,23 +170,23 @@ impl CustomOp for WithRules {
     }
 
     fn vmap(&self, inputs: &[Array], batched: &[bool]) -> Result<Vec<Array>> {
-        let size = inputs
-            .iter()
-            .zip(batched)
-            .find(|(_, batched)| **batched)
-            .map_or(0, |(input, _)| input.shape()[0]);
+        let sized = &inputs[batched.iter().position(|&batched| batched).unwrap_or(0)];
         let (arguments, results) = inputs.split_at(self.arguments);
         let (mapped, mapped_results) = batched.split_at(self.arguments);
         let results = match &self.rules.vmap {
             Some(rule) => rule(arguments, mapped)?,
             None => {
-                let stack = |(result, &batched)| with_batch_axis(result, batched, size);
+                let stack = |(result, &batched)| with_batch_axis(result, batched, sized);
                 results.iter().zip(mapped_results).map(stack).collect::<Result<_>>()?
             }
         };
         let rules = CustomRules {
             vjp: self.rules.vjp.clone().map(|rule| batched_vjp(rule, mapped.to_vec())),
-            jvp: self.rules.jvp.clone().map(|rule| batched_jvp(rule, mapped.to_vec(), size)),
+            jvp: self
+                .rules
+                .jvp
+                .clone()
+                .map(|rule| batched_jvp(rule, mapped.to_vec(), sized.shape()[0])),
             vmap: None,
         };
         rules.attach(arguments, results)

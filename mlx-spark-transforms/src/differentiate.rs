@@ -35,8 +35,12 @@ impl Linearization {
         let arguments =
             primals.iter().map(|primal| trace.watch(primal)).collect::<Result<Vec<_>>>()?;
         let outputs = function(&arguments)?;
-        let mut nodes =
-            nodes_between(&trace, &arguments, &outputs, |node| followed_inputs(node, mode));
+        let mut nodes = nodes_between(
+            |array| trace.may_reach(array),
+            &arguments,
+            &outputs,
+            |node| followed_inputs(node, mode),
+        );
         let mut active: FxHashSet<u64> = arguments.iter().map(Array::id).collect();
         nodes.retain(|node| {
             let varying =

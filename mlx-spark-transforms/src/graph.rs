@@ -1,6 +1,6 @@
 //! A function's graph as plain data, apart from any arrays that it was traced on.
 
-use mlx_spark_array::{Array, Node, Primitive, Result, Spec, Stream, Trace, unobserved};
+use mlx_spark_array::{Array, Node, Primitive, Result, Spec, Stream, unobserved};
 
 use crate::tape::{ById, nodes_between};
 
@@ -35,9 +35,10 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Records how `outputs` were computed from `arguments` during `trace`.
-    pub fn record(trace: &Trace, arguments: &[Array], outputs: &[Array]) -> Self {
-        let nodes = nodes_between(trace, arguments, outputs, Node::inputs);
+    /// Records how `outputs` were computed from `arguments`. An array that is not `inside` the
+    /// function, as [`Trace::may_reach`](mlx_spark_array::Trace::may_reach) tells, is captured.
+    pub fn record(inside: impl Fn(&Array) -> bool, arguments: &[Array], outputs: &[Array]) -> Self {
+        let nodes = nodes_between(inside, arguments, outputs, Node::inputs);
         let mut slots: ById<Slot> = arguments.iter().map(Array::id).zip(0..).collect();
         let computed: rustc_hash::FxHashSet<u64> =
             nodes.iter().flat_map(|node| node.output_ids()).collect();

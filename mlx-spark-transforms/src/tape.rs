@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use mlx_spark_array::{Array, Node, Trace};
+use mlx_spark_array::{Array, Node};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Something for each array, by [`Array::id`].
 pub(crate) type ById<T> = FxHashMap<u64, T>;
 
-/// The nodes of `trace` that lie between `arguments` and `outputs`, each after those it depends on.
-/// The walk goes only through the inputs that `follow` gives for a node.
+/// The nodes that lie between `arguments` and `outputs`, each after those it depends on. The walk
+/// enters only the arrays that are `inside`, through the inputs that `follow` gives for a node.
 pub(crate) fn nodes_between(
-    trace: &Trace,
+    inside: impl Fn(&Array) -> bool,
     arguments: &[Array],
     outputs: &[Array],
     follow: impl Fn(&Node) -> &[Array],
@@ -19,7 +19,7 @@ pub(crate) fn nodes_between(
     let mut seen: FxHashSet<u64> = arguments.iter().map(Array::id).collect();
     let mut nodes = Vec::new();
     let mut discover = |array: &Array, nodes: &mut Vec<Arc<Node>>| {
-        if trace.may_reach(array)
+        if inside(array)
             && !seen.contains(&array.id())
             && let Some(node) = array.origin()
         {

@@ -1,7 +1,7 @@
 //! Vectorisation: a function of one example becomes a function of a batch, with no loop.
 
 use mlx_spark_array::shape::resolve_axis;
-use mlx_spark_array::{Array, Primitive, Result, Spec, Trace, ensure, error};
+use mlx_spark_array::{Array, Primitive, Result, Spec, Trace, ensure, error, unobserved};
 
 use crate::custom::{Mode, followed_inputs};
 use crate::rules::{Batch, move_axis, with_batch_axis};
@@ -30,11 +30,11 @@ pub fn vmap(
     };
     let leading = inputs.iter().zip(&in_axes).map(to_front).collect::<Result<Vec<_>>>()?;
     let batched: Vec<bool> = in_axes.iter().map(Option::is_some).collect();
-    let (size, outputs) = vectorise(function, &leading, &batched)?;
+    let (sized, outputs) = vectorise(function, &leading, &batched)?;
     let out_axes = one_each("out_axes", out_axes, outputs.len())?;
     let place = |((output, batched), axis): ((Array, bool), Option<isize>)| match axis {
         Some(axis) => {
-            let output = with_batch_axis(&output, batched, size)?;
+            let output = with_batch_axis(&output, batched, &sized)?;
             move_axis(&output, 0, resolve(axis, output.ndim())?)
         }
         None if batched => {
@@ -63,15 +63,20 @@ pub(crate) fn vmap_leading(
     vmap(function, inputs, &in_axes, &[Some(0)])
 }
 
-/// The batch size, and each output with whether it has the batch as its first axis.
+/// An input that has the batch axis, and each output with whether it has the batch as its first axis.
 fn vectorise(
     function: impl FnOnce(&[Array]) -> Result<Vec<Array>>,
     inputs: &[Array],
     batched: &[bool],
-) -> Result<(usize, Vec<(Array, bool)>)> {
-    let mapped = || inputs.iter().zip(batched).filter(|(_, batched)| **batched);
-    let sizes: Vec<usize> = mapped().map(|(input, _)| input.shape()[0]).collect();
-    ensure!(!sizes.is_empty(), "vmap", "at least one input must have an axis to map over");
+) -> Result<(Array, Vec<(Array, bool)>)> {
+    let mapped: Vec<&Array> = inputs
+        .iter()
+        .zip(batched)
+        .filter(|(_, batched)| **batched)
+        .map(|(input, _)| input)
+        .collect();
+    ensure!(!mapped.is_empty(), "vmap", "at least one input must have an axis to map over");
+    let sizes: Vec<usize> = unobserved(|| mapped.iter().map(|input| input.shape()[0]).collect());
     ensure!(
         sizes.iter().all(|&size| size == sizes[0]),
         "vmap",
@@ -82,7 +87,8 @@ fn vectorise(
     let mut batches = ById::default();
     let mut arguments = inputs.to_vec();
     for (argument, _) in arguments.iter_mut().zip(batched).filter(|(_, batched)| **batched) {
-        let example = trace.placeholder(Spec::new(&argument.shape()[1..], argument.dtype()))?;
+        let spec = unobserved(|| Spec::new(&argument.shape()[1..], argument.dtype()));
+        let example = trace.placeholder(spec)?;
         batches.insert(example.id(), std::mem::replace(argument, example));
     }
     let outputs = function(&arguments)?;
@@ -91,14 +97,17 @@ fn vectorise(
         Some(batch) => (batch.clone(), true),
         None => (array.clone(), false),
     };
-    for node in
-        nodes_between(&trace, &arguments, &outputs, |node| followed_inputs(node, Mode::Batch))
-    {
+    for node in nodes_between(
+        |array| trace.may_reach(array),
+        &arguments,
+        &outputs,
+        |node| followed_inputs(node, Mode::Batch),
+    ) {
         let (inputs, batched): (Vec<_>, Vec<_>) =
             node.inputs().iter().map(|input| lookup(&batches, input)).unzip();
         if batched.contains(&true) {
             let _stream = node.stream().enter();
-            let results = Batch { node: &node, inputs, batched, size: sizes[0] }.apply()?;
+            let results = Batch { node: &node, inputs, batched, sized: mapped[0] }.apply()?;
             if let Primitive::Custom(op) = node.primitive() {
                 let expected = node.specs().iter().map(|spec| [&sizes[..1], &spec.shape].concat());
                 let shapes = || results.iter().map(Array::shape);
@@ -113,5 +122,9 @@ fn vectorise(
             batches.extend(node.output_ids().zip(results));
         }
     }
-    Ok((sizes[0], outputs.iter().map(|output| lookup(&batches, output)).collect()))
+    if trace.sizes_were_read() {
+        // An enclosing shapeless trace must learn that the sizes of the examples shaped the graph.
+        mapped.iter().for_each(|input| _ = input.shape());
+    }
+    Ok((mapped[0].clone(), outputs.iter().map(|output| lookup(&batches, output)).collect()))
 }

@@ -14,7 +14,9 @@ pub(crate) struct Batch<'a> {
     pub inputs: Vec<Array>,
     /// Which inputs have the batch axis. At least one does.
     pub batched: Vec<bool>,
-    pub size: usize,
+    /// An array that has the batch axis. Its size is read only where a rule needs it, so that the
+    /// other rules stay valid under shapeless compilation.
+    pub sized: &'a Array,
 }
 
 impl Batch<'_> {
@@ -94,16 +96,16 @@ impl Batch<'_> {
         };
         if !self.batched[1] {
             let output = convolve(conv.groups, &merged(&self.inputs[0], 0)?, &self.inputs[1])?;
-            return output.reshape(&[&[self.size], &example[..]].concat());
+            return output.reshape(&[&[self.size()], &example[..]].concat());
         }
-        if self.size == 0 {
+        if self.size() == 0 {
             return Array::constant(0, &[&[0], &example[..]].concat(), self.inputs[0].dtype());
         }
         // Each example's weight becomes further groups of channels.
         let input = merged(&move_axis(&self.full(0)?, 0, last)?, last)?;
-        let output = convolve(conv.groups * self.size, &input, &merged(&self.inputs[1], 0)?)?;
+        let output = convolve(conv.groups * self.size(), &input, &merged(&self.inputs[1], 0)?)?;
         move_axis(
-            &output.reshape(&[&example[..last], &[self.size, example[last]]].concat())?,
+            &output.reshape(&[&example[..last], &[self.size(), example[last]]].concat())?,
             last,
             0,
         )
@@ -127,7 +129,7 @@ impl Batch<'_> {
     }
 
     fn view(&self, view: &View) -> View {
-        let stacked = |shape: &[usize]| [&[self.size], shape].concat().into();
+        let stacked = |shape: &[usize]| [&[self.size()], shape].concat().into();
         match view {
             View::Identity | View::StopGradient | View::Contiguous | View::Bitcast(_) => {
                 view.clone()
@@ -154,7 +156,11 @@ impl Batch<'_> {
     }
 
     fn window(&self, window: &Window) -> Window {
-        Window([(0..self.size).into()].into_iter().chain(window.0.iter().copied()).collect())
+        Window([(0..self.size()).into()].into_iter().chain(window.0.iter().copied()).collect())
+    }
+
+    fn size(&self) -> usize {
+        self.sized.shape()[0]
     }
 
     fn each(&self, input: impl Fn(usize) -> Result<Array>) -> Result<Vec<Array>> {
@@ -163,7 +169,7 @@ impl Batch<'_> {
 
     /// Input `i` with the batch axis.
     fn full(&self, i: usize) -> Result<Array> {
-        with_batch_axis(&self.inputs[i], self.batched[i], self.size)
+        with_batch_axis(&self.inputs[i], self.batched[i], self.sized)
     }
 
     /// Input `i`, ready to broadcast against a batch of examples that have `rank` axes.

@@ -47,9 +47,13 @@ pub(crate) fn move_axis(array: &Array, from: usize, to: usize) -> Result<Array> 
     array.transpose(&order)
 }
 
-/// `array` with a first axis of `size`: its own if it is `batched`, or else a repetition.
-pub(crate) fn with_batch_axis(array: &Array, batched: bool, size: usize) -> Result<Array> {
-    if batched { Ok(array.clone()) } else { array.broadcast_to(&[&[size], array.shape()].concat()) }
+/// `array` with the first axis of `sized`: its own if it is `batched`, or else a repetition.
+pub(crate) fn with_batch_axis(array: &Array, batched: bool, sized: &Array) -> Result<Array> {
+    if batched {
+        Ok(array.clone())
+    } else {
+        array.broadcast_to(&[&sized.shape()[..1], array.shape()].concat())
+    }
 }
 
 /// `array` reversed along `axes`.

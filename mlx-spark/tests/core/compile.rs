@@ -2,7 +2,7 @@
 
 use mlx_spark::compile::{compile, compile_shapeless};
 use mlx_spark::ops::random;
-use mlx_spark::transforms::grad;
+use mlx_spark::transforms::{grad, vmap};
 use mlx_spark::*;
 
 use crate::{scalar, start, values, vector};
@@ -147,6 +147,24 @@ fn shapeless_replays_unless_a_size_was_read() {
         assert_eq!(values(&nested.call(&x).unwrap()[0]), vec![n as f64; n]);
     }
     assert_eq!((blind.statistics().traces, counting.statistics().traces), (1, 3));
+}
+
+#[test]
+fn vmap_is_shapeless_unless_a_size_matters() {
+    let _stream = start();
+    let mapped = |function: fn(&[Array]) -> Result<Vec<Array>>| {
+        compile_shapeless(move |x| vmap(function, x, &[Some(0)], &[Some(0)]))
+    };
+    let blind = mapped(|x| Ok(vec![&x[0] * 2]));
+    let counting = mapped(|x| Ok(vec![&x[0] * x[0].size()]));
+    let repeating = mapped(|_| Ok(vec![scalar(7.0)]));
+    for n in 1..4 {
+        let x = [Array::constant(1, &[n, n], Dtype::F64).unwrap()];
+        assert_eq!(values(&blind.call(&x).unwrap()[0]), vec![2.0; n * n]);
+        assert_eq!(values(&counting.call(&x).unwrap()[0]), vec![n as f64; n * n]);
+        assert_eq!(values(&repeating.call(&x).unwrap()[0]), vec![7.0; n]);
+    }
+    assert_eq!(blind.statistics().traces, 1);
 }
 
 #[test]

@@ -40,6 +40,20 @@ fn a_function_returns_with_its_constants_and_can_be_differentiated() {
 }
 
 #[test]
+fn traces_share_a_constant_whatever_they_derive_from_it() {
+    let _stream = start();
+    let (table, mut exported, mut bytes) = (vector(&[1.0; 4096]), Exported::default(), Vec::new());
+    for rank in 0..3 {
+        let x = Array::constant(1, &vec![1; rank], Dtype::F64).unwrap();
+        exported.add(|x| Ok(vec![&table * rank + &x[0]]), &[x], &[], false).unwrap();
+    }
+    exported.write(&mut bytes).unwrap();
+    assert!(bytes.len() < table.nbytes() + 4096);
+    let function = Exported::read(&bytes[..]).unwrap().into_function();
+    assert_eq!(values(&function.call(&[vector(&[5.0])], &[]).unwrap()[0]), [6.0; 4096]);
+}
+
+#[test]
 fn other_sizes_are_refused_where_the_trace_read_one() {
     let _stream = start();
     let function = Exported::read(&exported(|x| Ok(vec![&x[0] / x[0].size()]), true)[..])

@@ -122,7 +122,7 @@ def attempt(function, parameters, values):
         assert "internal error" not in str(error), f"{shown}"
 
 
-@pytest.mark.parametrize("function", array_functions())
+@pytest.mark.parametrize("function", list(array_functions()))
 def test_awkward_arguments(function):
     rng = random.Random(0)
     arrays, others = awkward_arrays(), awkward_values()

@@ -1,6 +1,6 @@
 //! Continuous distributions, each an inverse transform of uniform values.
 
-use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
+use std::f64::consts::SQRT_2;
 
 use super::{sample_shape, unit_interval};
 use crate::linalg::eigh;
@@ -106,7 +106,7 @@ pub fn truncated_normal(
     let wide = accumulator(dtype);
     let (lower, upper) = (cast(lower, wide)?, cast(upper, wide)?);
     let shape = sample_shape(OP, shape, &[&lower, &upper])?;
-    let mass = |bound: &Array| erf(&multiply(bound, FRAC_1_SQRT_2)?);
+    let mass = |bound: &Array| erf(&divide(bound, SQRT_2)?);
     let mass = uniform(mass(&lower)?, mass(&upper)?, &shape, wide, key)?;
     let sample = multiply(erfinv(&mass)?, SQRT_2)?;
     maximum(minimum(sample, upper)?, lower)?.astype(dtype)

@@ -80,8 +80,7 @@ fn minus_one(like: &Array) -> Result<Partial> {
 fn unary_partial(op: UnaryOp, x: &Array, y: &Array) -> Result<Partial> {
     use Partial::{Over, Times};
     use UnaryOp::*;
-    // As a product, `1 - x^2` keeps its precision near 1.
-    let one_minus_square = |x: &Array| (1 - x) * (1 + x);
+    let one_minus_square = |x: &Array| 1 - x * x;
     Ok(match op {
         Sign if x.dtype().is_complex() => Partial::Across(x.clone()),
         Sign | Not | Floor | Ceil | Trunc | Round => Partial::Zero,
@@ -108,7 +107,15 @@ fn unary_partial(op: UnaryOp, x: &Array, y: &Array) -> Result<Partial> {
         Arccos => Over(-one_minus_square(x).unary(Sqrt)?),
         Arctan => Over(1 + x * x),
         Arcsinh => Over(y.unary(Cosh)?),
-        Arccosh => Over((x - 1).unary(Sqrt)? * (x + 1).unary(Sqrt)?),
+        Arccosh => {
+            // Two roots cannot overflow, and take the right branch of a complex value. Near 1 the
+            // single root rounds as MLX's and NumPy's do.
+            let two_roots = (x - 1).unary(Sqrt)? * (x + 1).unary(Sqrt)?;
+            if x.dtype().is_complex() {
+                return Ok(Over(two_roots));
+            }
+            Over(select(&less(x, 2)?, (x * x - 1).unary(Sqrt)?, two_roots)?)
+        }
         Arctanh => Over(one_minus_square(x)),
         Erf => Times((-(x * x)).unary(Exp)? * FRAC_2_SQRT_PI),
         Erfinv => Times((y * y).unary(Exp)? / FRAC_2_SQRT_PI),

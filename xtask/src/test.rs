@@ -124,7 +124,9 @@ pub fn aarch64(cargo_args: &[&str]) -> Result {
     let mut cargo =
         command(toolchain.join("cargo"), &["test", "--target", AARCH64, "--no-fail-fast"]);
     cargo.args(["--package=mlx-spark-cpu", "--package=mlx-spark", "--no-default-features"]);
-    cargo.args(if cargo_args.is_empty() { &["--tests"] } else { cargo_args });
+    // qemu 7.2 itself aborts when the forked child of a threaded program starts a thread.
+    let all = ["--tests", "--", "--skip=a_forked_child"];
+    cargo.args(if cargo_args.is_empty() { &all } else { cargo_args });
     // Another compiler's build scripts would evict the host's from a shared folder.
     cargo.env("CARGO_TARGET_DIR", target().join("aarch64")).env("RUSTC", toolchain.join("rustc"));
     cargo.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");

@@ -7,6 +7,7 @@
 mod binary;
 mod cast;
 mod plan;
+mod small;
 mod special;
 mod unary;
 
@@ -70,6 +71,9 @@ fn plain(kernel: impl FnOnce()) {
 
 /// Runs `program` as [`Backend::map`](mlx_spark_array::Backend::map) describes.
 pub(crate) fn map(program: &Program, inputs: &[Tensor], outputs: &[Tensor]) -> Result<()> {
+    if small::try_map(program, inputs, outputs) {
+        return Ok(());
+    }
     if let ([only], [output]) = (&program.instructions[..], outputs)
         && let Step::Input(input) = only.step
     {

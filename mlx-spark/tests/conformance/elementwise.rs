@@ -98,8 +98,8 @@ fn selection() {
 
 #[test]
 fn operands_of_different_layouts() {
-    let shapes: [&[usize]; 7] =
-        [&[], &[0, 3], &[1500], &[300, 3], &[70, 67], &[5, 40, 3, 2], &[3, 2, 700]];
+    let shapes: [&[usize]; 8] =
+        [&[], &[0, 3], &[5, 7], &[1500], &[300, 3], &[70, 67], &[5, 40, 3, 2], &[3, 2, 700]];
     for (shape, dtype) in
         shapes.into_iter().flat_map(|shape| [(shape, Dtype::F32), (shape, Dtype::BF16)])
     {

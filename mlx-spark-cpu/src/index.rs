@@ -4,15 +4,17 @@
 //! Each position in `B ++ I` names one slice of shape `R` in both.
 
 use std::ops::Range;
+use std::slice::from_raw_parts;
 
-use mlx_spark_array::{Dtype, Error, Program, ReduceOp, Result, ScatterOp, Step, Tensor, error};
+use mlx_spark_array::{Dtype, Error, ReduceOp, Result, ScatterOp, Tensor, error};
 
-use crate::elementwise::{self, Conversion, Reader};
+use crate::elementwise::{Conversion, Reader, cast_into};
 use crate::layout::{Block, Nest, byte_stride, with_width};
-use crate::memory::uninitialised;
+use crate::memory::{Scratch, uninitialised};
 use crate::number::compute_dtype;
 use crate::parallel::{self, Shared};
 use crate::reduce::Loops;
+use crate::simd::vectorized;
 
 /// The positions whose indices are checked at a time.
 const CHUNK: usize = 512;
@@ -20,6 +22,8 @@ const CHUNK: usize = 512;
 const LOOKUP_COST: usize = 4;
 /// Slices this long pay for every thread of a scatter reading all the indices.
 const LONG_SLICE: usize = 32;
+/// The work of sorting one update into place, in additions.
+const SORT_COST: usize = 64;
 
 // The operands of the nests. Index arrays follow them.
 const TABLE: usize = 0;
@@ -97,22 +101,19 @@ pub(crate) fn scatter(
         ScatterOp::Min => ReduceOp::Min,
     };
     let dtype = compute_dtype(target.dtype());
-    let combine =
-        |target| Lookup::new("scatter", axis, target, indices, updates).combine(combination);
+    let lookup = |target| Lookup::new("scatter", axis, target, indices, updates);
     if dtype == target.dtype() {
-        return combine(target);
+        return lookup(target).combine(combination);
     }
-    // A 16-bit float that is rounded after each update soon stops growing.
+    // A 16-bit float that is rounded after each update soon stops growing, so totals are widened:
+    // those that are touched, or all of them if that is cheaper than sorting the updates.
+    if indices[0].size().saturating_mul(SORT_COST) < target.size() {
+        return lookup(target).combine_sorted(combination);
+    }
     let wide = uninitialised(target.shape(), dtype)?;
-    cast(target, &wide)?;
-    combine(&wide)?;
-    cast(&wide, target)
-}
-
-fn cast(from: &Tensor, to: &Tensor) -> Result<()> {
-    let mut program = Program::single(Step::Input(0), from.dtype());
-    program.outputs[0] = program.push(Step::Cast(0), to.dtype());
-    elementwise::map(&program, std::slice::from_ref(from), std::slice::from_ref(to))
+    cast_into(target, &wide)?;
+    lookup(&wide).combine(combination)?;
+    cast_into(&wide, target)
 }
 
 struct Lookup<'a> {
@@ -125,7 +126,8 @@ struct Lookup<'a> {
     positions: Nest,
     /// Over `R`.
     slice: Nest,
-    to_i64: Conversion,
+    /// To `int32` where that holds every index, or else to `int64`.
+    widen_indices: Conversion,
 }
 
 impl<'a> Lookup<'a> {
@@ -154,8 +156,10 @@ impl<'a> Lookup<'a> {
                 [byte_stride(table, in_table), byte_stride(list, in_list)],
             );
         }
-        let to_i64 = Conversion::new(indices[0].dtype(), Dtype::I64);
-        Self { op, axis, table, indices, list, positions, slice, to_i64 }
+        let dtype = indices[0].dtype();
+        let fits_i32 = dtype == Dtype::I32 || dtype.size() < 4;
+        let widen_indices = Conversion::new(dtype, if fits_i32 { Dtype::I32 } else { Dtype::I64 });
+        Self { op, axis, table, indices, list, positions, slice, widen_indices }
     }
 
     /// Calls `work` on successive chunks of `positions`, with their slices' offsets in the table
@@ -166,8 +170,8 @@ impl<'a> Lookup<'a> {
         work: &mut dyn FnMut(&[isize], Block),
     ) -> Result<()> {
         let nest = &self.positions;
-        let mut reader = Reader::new(&self.to_i64);
-        let mut offsets = smallvec::SmallVec::<[isize; CHUNK]>::new();
+        let mut reader = Reader::new(&self.widen_indices);
+        let mut offsets = [0; CHUNK];
         while !positions.is_empty() {
             let (outer, first) = (positions.start / nest.size(0), positions.start % nest.size(0));
             let len = CHUNK.min(nest.size(0) - first).min(positions.len());
@@ -177,37 +181,72 @@ impl<'a> Lookup<'a> {
                     .at(0, first)
             };
             let (base, step) = (nest.offset(1, outer, TABLE), nest.stride(0, TABLE));
-            offsets.clear();
-            offsets.extend((first..first + len).map(|i| base + i as isize * step));
+            let offsets = &mut offsets[..len];
             for (k, index) in self.indices.iter().enumerate() {
-                // SAFETY: the line lies in the index array and fits the reader, which gives `i64`.
-                let values = unsafe {
-                    std::slice::from_raw_parts(
-                        reader.read(line(index.data(), 2 + k), len).cast(),
-                        len,
-                    )
-                };
-                self.advance(&mut offsets, values, self.axis + k)?;
+                let start = (k == 0).then_some((base + first as isize * step, step));
+                // SAFETY: the line lies in the index array and fits the reader, which gives
+                // integers of the conversion's width.
+                unsafe {
+                    let (values, axis) =
+                        (reader.read(line(index.data(), 2 + k), len), self.axis + k);
+                    match self.widen_indices.width() {
+                        4 => self.advance::<i32>(
+                            offsets,
+                            start,
+                            from_raw_parts(values.cast(), len),
+                            axis,
+                        )?,
+                        _ => self.advance::<i64>(
+                            offsets,
+                            start,
+                            from_raw_parts(values.cast(), len),
+                            axis,
+                        )?,
+                    }
+                }
             }
-            work(&offsets, line(self.list.data(), LIST));
+            work(offsets, line(self.list.data(), LIST));
             positions.start += len;
         }
         Ok(())
     }
 
-    /// Moves each offset along `axis` of the table by its index.
-    fn advance(&self, offsets: &mut [isize], indices: &[i64], axis: usize) -> Result<()> {
+    /// Moves each offset along `axis` of the table by its index. `start` gives the first offset and
+    /// the step to the next, where they have no values yet.
+    fn advance<I: Copy + Into<i64>>(
+        &self,
+        offsets: &mut [isize],
+        start: Option<(isize, isize)>,
+        indices: &[I],
+        axis: usize,
+    ) -> Result<()> {
         let (size, stride) = (self.table.shape()[axis], byte_stride(self.table, axis));
         // A huge `uint64` reads as negative here, and must not count from the end.
         let signed = self.indices[0].dtype().is_signed();
         let wrap = if signed { size as i64 } else { 0 };
-        for (offset, &index) in offsets.iter_mut().zip(indices) {
-            let place = (index + ((index >> 63) & wrap)) as usize;
-            if place >= size {
-                let index = if signed { index.into() } else { index.cast_unsigned().into() };
-                return Err(out_of_range(self.op, index, axis, size));
-            }
-            *offset += place as isize * stride;
+        let place = move |index: i64| if index < 0 { index + wrap } else { index };
+        let (kept, (first, step)) = (if start.is_some() { 0 } else { -1 }, start.unwrap_or((0, 0)));
+        // Negative if any place is before the first element or after the last.
+        let faults = vectorized(
+            #[inline(always)]
+            move || {
+                let (mut faults, mut base) = (0i64, first);
+                for (offset, &index) in offsets.iter_mut().zip(indices) {
+                    let place = place(index.into());
+                    faults |= place | (size as i64 - 1).wrapping_sub(place);
+                    *offset = ((*offset & kept) + base)
+                        .wrapping_add((place as isize).wrapping_mul(stride));
+                    base += step;
+                }
+                faults
+            },
+        );
+        let mut suspects = indices.iter().map(|&index| -> i64 { index.into() });
+        if faults < 0
+            && let Some(index) = suspects.find(|&index| place(index) as usize >= size)
+        {
+            let index = if signed { index.into() } else { index.cast_unsigned().into() };
+            return Err(out_of_range(self.op, index, axis, size));
         }
         Ok(())
     }
@@ -313,8 +352,55 @@ impl<'a> Lookup<'a> {
         })
     }
 
+    /// Combines the list into a table of a narrow dtype, widening each slice that it touches once.
+    fn combine_sorted(&self, op: ReduceOp) -> Result<()> {
+        // The offset of each update in the table, its turn, and its offset in the list.
+        let mut updates = Scratch::<[isize; 3]>::new(self.positions.count_from(0))?;
+        let (mut turn, list_start) = (0usize, self.list.data::<u8>().addr());
+        self.visit(0..updates.len(), &mut |offsets, list| {
+            for (i, &offset) in offsets.iter().enumerate() {
+                let from = list.at(0, i).start.addr().wrapping_sub(list_start);
+                updates[turn] = [offset, turn as isize, from as isize];
+                turn += 1;
+            }
+        })?;
+        updates.sort_unstable();
+
+        let (narrow, wide) = (self.table.dtype(), compute_dtype(self.table.dtype()));
+        let (widen, round) = (Conversion::new(narrow, wide), Conversion::new(wide, narrow));
+        let (loops, len, updates) = (Loops::new(op, wide), self.slice.count_from(0), &updates[..]);
+        let group_start = |turn: usize| match updates.get(turn) {
+            Some(update) => updates.partition_point(|other| other[0] < update[0]),
+            None => turn,
+        };
+        parallel::try_ranges(updates.len(), parallel::grain(3 * len + SORT_COST), &|range| {
+            let (mut reader, mut totals) =
+                (Reader::new(&widen), Scratch::<u8>::new(len * wide.size())?);
+            let totals = totals.as_mut_ptr();
+            let part = &updates[group_start(range.start)..group_start(range.end)];
+            for group in part.chunk_by(|a, b| a[0] == b[0]) {
+                // SAFETY: the offsets were checked, a slice of the row-major table is dense, and
+                // each group is in one task.
+                unsafe {
+                    let slice = self.table.data::<u8>().offset(group[0][0]);
+                    widen.apply(slice, totals, len);
+                    for update in group {
+                        self.combine_slice(
+                            &loops,
+                            &mut reader,
+                            totals,
+                            self.list.data::<u8>().offset(update[2]),
+                        );
+                    }
+                    round.apply(totals, slice, len);
+                }
+            }
+            Ok(())
+        })
+    }
+
     /// # Safety
-    /// The addresses start slices of the row-major table, which is ours to write, and of the list.
+    /// `totals` is a dense slice in the compute dtype, ours to write; `updates` is one of the list.
     unsafe fn combine_slice(
         &self,
         loops: &Loops,
@@ -323,20 +409,17 @@ impl<'a> Lookup<'a> {
         updates: *mut u8,
     ) {
         let nest = &self.slice;
+        let totals = Block::dense(totals, compute_dtype(self.list.dtype()).size(), nest.size(0));
         for row in 0..nest.count_from(1) {
-            let [totals, updates] = [(totals, TABLE), (updates, LIST)].map(|(start, operand)| {
-                Block::line(start, nest.stride(0, operand)).shifted(nest.offset(1, row, operand))
-            });
+            let updates =
+                Block::line(updates, nest.stride(0, LIST)).shifted(nest.offset(1, row, LIST));
             for first in (0..nest.size(0)).step_by(Reader::CAPACITY) {
                 let len = Reader::CAPACITY.min(nest.size(0) - first);
-                // SAFETY: the caller's promise; the table's rows are dense.
+                // SAFETY: the caller's promise; the part fits the reader.
                 unsafe {
-                    (loops.accumulate)(
-                        totals.at(0, first).start,
-                        reader.read(updates.at(0, first), len),
-                        len,
-                    )
-                };
+                    let values = reader.read(updates.at(0, first), len);
+                    (loops.accumulate)(totals.at(row, first).start, values, len);
+                }
             }
         }
     }

@@ -16,11 +16,14 @@ const ROUNDER: f32 = 12_582_912.0;
 const LN_2_REST: f32 = -1.904_654_2e-9;
 const PI_REST: [f32; 2] = [-8.742_278e-8, -3.430_249e-15];
 
+/// Horner's rule in `x^2` on pairs of terms, which halves the chain of dependent steps. These
+/// functions wait on such chains far more than on the number of steps.
 #[inline(always)]
 fn polynomial<const N: usize>(x: f32, coefficients: [f32; N]) -> f32 {
-    let mut sum = coefficients[N - 1];
-    for k in (0..N - 1).rev() {
-        sum = sum.mul_add(x, coefficients[k]);
+    let pair = |k: usize| x.mul_add(coefficients[2 * k + 1], coefficients[2 * k]);
+    let mut sum = if N % 2 == 1 { coefficients[N - 1] } else { pair(N / 2 - 1) };
+    for k in (0..(N - 1) / 2).rev() {
+        sum = sum.mul_add(x * x, pair(k));
     }
     sum
 }
@@ -266,6 +269,13 @@ pub fn atanh(x: f32) -> f32 {
 /// The error function.
 #[inline(always)]
 pub fn erf(x: f32) -> f32 {
+    erf_from_exponent(erf_exponent(x))
+}
+
+/// The first half of [`erf`]: `-ln(erfc |x|)`, with the sign of `x`. A loop over each half is faster
+/// than one over both, whose chain of dependent steps is too long for the processor to overlap.
+#[inline(always)]
+pub fn erf_exponent(x: f32) -> f32 {
     // A fit of ln(erfc a) / a, which is smooth on the whole range. Past 4 the result rounds to 1.
     #[rustfmt::skip]
     let slope = [
@@ -273,7 +283,13 @@ pub fn erf(x: f32) -> f32 {
         -0.000_372_789_33, -0.001_064_815_9, 0.000_269_073_82, -6.923_791e-6, -4.018_378e-6,
     ];
     let a = pick(x.abs() > 4.0, 4.0, x.abs());
-    expm1_moderate(a * polynomial(a, slope)).copysign(x)
+    (a * polynomial(a, slope)).copysign(x)
+}
+
+/// The second half of [`erf`].
+#[inline(always)]
+pub fn erf_from_exponent(exponent: f32) -> f32 {
+    expm1_moderate(-exponent.abs()).copysign(exponent)
 }
 
 /// The inverse of the error function.

@@ -122,6 +122,20 @@ macro_rules! floats {
             fn is_nan(self) -> bool {
                 self.is_nan()
             }
+
+            // Setting every bit gives NaN. A second choice instead would become a masked store
+            // where the result replaces `self`, and those are slow on AMD processors.
+            #[inline(always)]
+            fn larger(self, other: Self) -> Self {
+                let plain = if self > other { self } else { other };
+                Self::from_bits(plain.to_bits() | <$bits>::from(self.is_nan()).wrapping_neg())
+            }
+
+            #[inline(always)]
+            fn smaller(self, other: Self) -> Self {
+                let plain = if self < other { self } else { other };
+                Self::from_bits(plain.to_bits() | <$bits>::from(self.is_nan()).wrapping_neg())
+            }
         }
     )+};
 }
@@ -162,10 +176,10 @@ impl Number for Complex32 {
 /// Combines `term` of each element, starting each vector lane from `seed`. The order is fixed by
 /// the length alone, so every processor gives the same bits.
 #[inline(always)]
-pub(crate) fn fold<T: Copy>(
-    values: &[T],
+pub(crate) fn fold<S: Copy, T: Copy>(
+    values: &[S],
     seed: T,
-    term: impl Fn(T) -> T,
+    term: impl Fn(S) -> T,
     combine: impl Fn(T, T) -> T,
 ) -> T {
     // Four vectors of eight hide the latency of `combine`.

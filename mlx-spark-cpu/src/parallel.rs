@@ -10,6 +10,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 
+use smallvec::SmallVec;
+
 /// Enough tasks that cores of different speeds finish together, and few enough to claim cheaply.
 const TASKS_PER_THREAD: usize = 8;
 const ADDITIONS_PER_GRAIN: usize = 1 << 15;
@@ -25,6 +27,8 @@ pub fn threads() -> usize {
 }
 
 /// The unclaimed tasks of a loop. Iterating claims them, in rising order.
+// Aligned so that two threads' counters never share a pair of cache lines.
+#[repr(align(128))]
 pub struct Tasks {
     next: AtomicUsize,
     count: usize,
@@ -47,7 +51,7 @@ pub fn share(count: usize, work: &(dyn Fn(&Tasks) + Sync)) {
     match count {
         0 => {}
         1 => work(&tasks),
-        _ => pool::run(&|| {
+        _ => pool::run(&|_| {
             if tasks.next.load(Ordering::Relaxed) < count {
                 work(&tasks);
             }
@@ -65,11 +69,27 @@ pub fn for_each(count: usize, work: &(dyn Fn(usize) + Sync)) {
 #[inline]
 pub fn for_ranges(len: usize, grain: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
     if len > grain {
-        let step = len.div_ceil(threads() * TASKS_PER_THREAD).next_multiple_of(grain.max(1));
-        for_each(len.div_ceil(step), &|task| work(task * step..len.min((task + 1) * step)));
+        share_ranges(len, grain.max(1), work);
     } else if len > 0 {
         work(0..len);
     }
+}
+
+/// Each thread starts on its own stretch of `0..len` and only then helps with the others. So one
+/// loop after another finds its data in the cache of the core that had it last.
+fn share_ranges(len: usize, grain: usize, work: &(dyn Fn(Range<usize>) + Sync)) {
+    let step = len.div_ceil(threads() * TASKS_PER_THREAD).next_multiple_of(grain);
+    let count = len.div_ceil(step);
+    let owners = threads().min(count);
+    let bound = |owner: usize| (owner * count).div_ceil(owners);
+    let stretch = |owner| Tasks { next: AtomicUsize::new(bound(owner)), count: bound(owner + 1) };
+    let stretches: SmallVec<[Tasks; 4]> = (0..owners).map(stretch).collect();
+    pool::run(&|thread| {
+        let (before, after) = stretches.split_at(thread % owners);
+        for task in after.iter().chain(before).flatten() {
+            work(task * step..len.min((task + 1) * step));
+        }
+    });
 }
 
 /// Like [`for_ranges`], for work that can fail. It gives the error of the earliest range that did.
@@ -78,6 +98,9 @@ pub fn try_ranges<E: Send>(
     grain: usize,
     work: &(dyn Fn(Range<usize>) -> Result<(), E> + Sync),
 ) -> Result<(), E> {
+    if len <= grain {
+        return if len > 0 { work(0..len) } else { Ok(()) };
+    }
     let earliest = Mutex::new(None);
     for_ranges(len, grain, &|range| {
         let start = range.start;

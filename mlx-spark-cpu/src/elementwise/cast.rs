@@ -9,6 +9,8 @@ use super::{Loop, each, plain};
 use crate::layout::{Block, with_width};
 use crate::memory::Stack;
 use crate::simd::vectorized;
+#[cfg(target_arch = "x86_64")]
+use crate::simd::{Level, level};
 
 /// The `f32` bits of the nearest `bfloat16`, with anything in the low half.
 #[inline(always)]
@@ -115,19 +117,51 @@ unsafe fn slices<'a, A, R>(
 unsafe fn widen_f16(output: *mut u8, arguments: &[*const u8; 3], len: usize) {
     // SAFETY: the promise of a loop's caller; elements of different widths never share memory.
     let (from, to) = unsafe { slices::<f16, f32>(output, arguments[0], len) };
-    vectorized(
-        #[inline(always)]
-        || from.convert_to_f32_slice(to),
-    );
+    #[cfg(target_arch = "x86_64")]
+    if level() >= Level::Avx2 {
+        // SAFETY: that level has F16C.
+        return unsafe { f16c::widen(from, to) };
+    }
+    from.convert_to_f32_slice(to);
 }
 
 unsafe fn narrow_f16(output: *mut u8, arguments: &[*const u8; 3], len: usize) {
     // SAFETY: as for `widen_f16`.
     let (from, to) = unsafe { slices::<f32, f16>(output, arguments[0], len) };
-    vectorized(
-        #[inline(always)]
-        || to.convert_from_f32_slice(from),
-    );
+    #[cfg(target_arch = "x86_64")]
+    if level() >= Level::Avx2 {
+        // SAFETY: that level has F16C.
+        return unsafe { f16c::narrow(from, to) };
+    }
+    to.convert_from_f32_slice(from);
+}
+
+/// `half` has these instructions too, but makes a call for each vector.
+#[cfg(target_arch = "x86_64")]
+mod f16c {
+    use std::arch::x86_64::{_MM_FROUND_TO_NEAREST_INT, _mm256_cvtph_ps, _mm256_cvtps_ph};
+
+    use bytemuck::cast;
+    use half::f16;
+    use half::slice::HalfFloatSliceExt;
+
+    #[target_feature(enable = "avx,f16c")]
+    pub(super) fn widen(from: &[f16], to: &mut [f32]) {
+        let ((from, rest), (to, to_rest)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (wide, narrow) in to.iter_mut().zip(from) {
+            *wide = cast(_mm256_cvtph_ps(cast(*narrow)));
+        }
+        rest.convert_to_f32_slice(to_rest);
+    }
+
+    #[target_feature(enable = "avx,f16c")]
+    pub(super) fn narrow(from: &[f32], to: &mut [f16]) {
+        let ((from, rest), (to, to_rest)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (narrow, wide) in to.iter_mut().zip(from) {
+            *narrow = cast(_mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(cast(*wide)));
+        }
+        to_rest.convert_from_f32_slice(rest);
+    }
 }
 
 /// A cast of dense elements.
@@ -153,6 +187,11 @@ impl Conversion {
         }
         self.widths.1 = to.size();
         self
+    }
+
+    /// The bytes in a converted element.
+    pub(crate) fn width(&self) -> usize {
+        self.widths.1
     }
 
     pub(crate) fn is_identity(&self) -> bool {

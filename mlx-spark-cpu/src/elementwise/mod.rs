@@ -27,7 +27,7 @@ use plan::{Action, Home, Plan};
 /// The stack space for one thread's tiles.
 const ARENA: usize = 32 << 10;
 /// Longer tiles save few calls, and keep the input and output streams from overlapping.
-const TILE: usize = 512;
+const TILE: usize = 1024;
 /// A tile's length when a program needs no temporary space.
 const DIRECT_TILE: usize = 8192;
 
@@ -88,7 +88,7 @@ pub(crate) fn map(program: &Program, inputs: &[Tensor], outputs: &[Tensor]) -> R
     let capacity = match plan.slots * plan.widest {
         0 => DIRECT_TILE,
         bytes_per_element => {
-            let longest = if tiling.is_transposing() { 4 * TILE } else { TILE };
+            let longest = if tiling.is_transposing() { 2 * TILE } else { TILE };
             1 << (ARENA / bytes_per_element).clamp(Tiling::MIN_CAPACITY, longest).ilog2()
         }
     };
@@ -107,6 +107,13 @@ pub(crate) fn map(program: &Program, inputs: &[Tensor], outputs: &[Tensor]) -> R
     })
 }
 
+/// Casts `from` into `to`, which has its shape and is ours to write.
+pub(crate) fn cast_into(from: &Tensor, to: &Tensor) -> Result<()> {
+    let mut program = Program::single(Step::Input(0), from.dtype());
+    program.outputs[0] = program.push(Step::Cast(0), to.dtype());
+    map(&program, std::slice::from_ref(from), std::slice::from_ref(to))
+}
+
 /// # Safety
 /// `plan` was placed for `tiling`, `arena` holds its slots, and no other thread has these tiles.
 unsafe fn interpret(
@@ -118,14 +125,13 @@ unsafe fn interpret(
 ) {
     let ops = &plan.ops[..];
     let mut values: SmallVec<[*const u8; 32]> = smallvec![std::ptr::null(); ops.len()];
-    // Where each gathered input last came from: a broadcast one often comes from there again.
-    let mut gathered = [std::ptr::null_mut(); Program::MAX_INPUTS + Program::MAX_OUTPUTS];
-    let mut extent = (0, 0);
+    // The tile that each input's slot holds: a broadcast input often needs the same one again.
+    let mut gathered = [(std::ptr::null_mut(), 0, 0); Program::MAX_INPUTS + Program::MAX_OUTPUTS];
+    let mut is_first = true;
     let values = &mut values[..];
     tiling.visit(tiles, |tile| {
         let (rows, columns) = (tile.rows, tile.columns);
-        let grew = rows > extent.0 || columns != extent.1;
-        extent = (rows, columns);
+        let fills = std::mem::take(&mut is_first);
         for (index, op) in ops.iter().enumerate() {
             let width = usize::from(op.width);
             let home = match op.home {
@@ -142,19 +148,17 @@ unsafe fn interpret(
                     Action::Apply(run) => {
                         run(home, &[argument(0), argument(1), argument(2)], rows * columns)
                     }
-                    Action::Fill(mut bits) if grew => {
-                        Block::line((&raw mut bits).cast(), 0).copy_to(
-                            dense,
-                            width,
-                            1,
-                            rows * columns,
-                        );
+                    Action::Fill(mut bits) if fills => {
+                        let element = Block::line((&raw mut bits).cast(), 0);
+                        element.copy_to(dense, width, 1, tiling.tile_size());
                     }
                     Action::Load(operand) if matches!(op.home, Home::Slot(_)) => {
                         let block = tile.block(operand.into());
-                        let last =
-                            std::mem::replace(&mut gathered[usize::from(operand)], block.start);
-                        if grew || last != block.start {
+                        let held = &mut gathered[usize::from(operand)];
+                        let covered = (rows <= held.1 && columns == held.2)
+                            || (rows == 1 && columns <= held.2);
+                        if held.0 != block.start || !covered {
+                            *held = (block.start, rows, columns);
                             block.copy_to(dense, width, rows, columns);
                         }
                     }

@@ -72,6 +72,23 @@ unsafe fn repair_huge(output: *mut f32, input: *const f32, len: usize, exact: fn
     }
 }
 
+unsafe fn erf(output: *mut u8, arguments: &[*const u8; 3], len: usize) {
+    let exponent = each!(vectorized_wide, |x: f32| math::erf_exponent(x));
+    // SAFETY: the promise of a loop's caller.
+    let results = unsafe {
+        exponent(output, arguments, len);
+        std::slice::from_raw_parts_mut(output.cast::<f32>(), len)
+    };
+    vectorized_wide(
+        #[inline(always)]
+        move || {
+            for result in results {
+                *result = math::erf_from_exponent(*result);
+            }
+        },
+    );
+}
+
 fn single(op: UnaryOp) -> Loop {
     match op {
         Negative => each!(vectorized, |x: f32| -x),
@@ -101,7 +118,7 @@ fn single(op: UnaryOp) -> Loop {
         Arcsinh => each!(vectorized, |x: f32| math::asinh(x)),
         Arccosh => each!(vectorized, |x: f32| math::acosh(x)),
         Arctanh => each!(vectorized, |x: f32| math::atanh(x)),
-        Erf => each!(vectorized_wide, |x: f32| math::erf(x)),
+        Erf => erf,
         Erfinv => each!(vectorized, |x: f32| math::erfinv(x)),
         Sigmoid => each!(vectorized_wide, |x: f32| math::sigmoid(x)),
         Not | Conjugate | Imag => unreachable!("{op:?} does not accept real floats"),

@@ -1,6 +1,7 @@
 //! Copies of rectangles, between any strides.
 
 use super::transpose;
+use crate::simd::vectorized;
 
 /// Evaluates `$body` with `$T` naming the unsigned integer of `$width` bytes.
 macro_rules! with_width {
@@ -127,29 +128,38 @@ unsafe fn copy<T: Copy>(source: Block, target: Block, rows: usize, columns: usiz
 unsafe fn copy_rows<T: Copy>(source: Block, target: Block, rows: usize, columns: usize) {
     let width = size_of::<T>() as isize;
     let (step, target_step) = (source.column_stride, target.column_stride);
-    for row in 0..rows {
-        let from = source.at(row, 0).start.cast::<T>();
-        let to = target.at(row, 0).start.cast::<T>();
-        // SAFETY: every branch touches only the row's elements. Complex elements are aligned only
-        // to their parts, hence the unaligned accesses.
-        unsafe {
-            if target_step == width && step == width {
-                std::ptr::copy_nonoverlapping(
-                    from.cast::<u8>(),
-                    to.cast(),
-                    columns * size_of::<T>(),
-                );
-            } else if target_step == width && step == 0 {
-                let value = from.read_unaligned();
-                (0..columns).for_each(|i| to.add(i).write_unaligned(value));
-            } else if target_step == width && step == -width {
-                (0..columns).for_each(|i| to.add(i).write_unaligned(from.sub(i).read_unaligned()));
-            } else {
-                for i in 0..columns as isize {
-                    let value = from.byte_offset(i * step).read_unaligned();
-                    to.byte_offset(i * target_step).write_unaligned(value);
+    vectorized(
+        #[inline(always)]
+        move || {
+            for row in 0..rows {
+                let from = source.at(row, 0).start.cast::<T>();
+                let to = target.at(row, 0).start.cast::<T>();
+                // SAFETY: every branch touches only the row's elements. Complex elements are aligned only
+                // to their parts, hence the unaligned accesses.
+                unsafe {
+                    if target_step == width && step == width {
+                        std::ptr::copy_nonoverlapping(
+                            from.cast::<u8>(),
+                            to.cast(),
+                            columns * size_of::<T>(),
+                        );
+                    } else if target_step == width && step == 0 {
+                        let value = from.read_unaligned();
+                        for i in 0..columns {
+                            to.add(i).write_unaligned(value);
+                        }
+                    } else if target_step == width && step == -width {
+                        for i in 0..columns {
+                            to.add(i).write_unaligned(from.sub(i).read_unaligned());
+                        }
+                    } else {
+                        for i in 0..columns as isize {
+                            let value = from.byte_offset(i * step).read_unaligned();
+                            to.byte_offset(i * target_step).write_unaligned(value);
+                        }
+                    }
                 }
             }
-        }
-    }
+        },
+    );
 }

@@ -114,7 +114,10 @@ impl<'a> Tiling<'a> {
     pub(crate) fn cut(&mut self, capacity: usize) {
         let (height, width) = (self.nest.size(1), self.nest.size(0));
         (self.rows, self.columns) = match self.form {
-            Form::Segment => (1, capacity.min(width)),
+            // Equal parts leave no sliver at the end of a row.
+            Form::Segment => {
+                (1, width.div_ceil(width.div_ceil(capacity)).next_multiple_of(32).min(width))
+            }
             Form::Band => ((capacity / width).min(height), width),
             Form::Square => {
                 let rows = height.min(1 << (capacity.ilog2() / 2));

@@ -21,7 +21,8 @@ const INSIDE: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 24;
 const JOB: u64 = OPEN << 1;
 
-type Job<'a> = &'a (dyn Fn() + Sync);
+/// Takes the number of the thread that runs it: 0 for the caller, and a fixed one for each worker.
+type Job<'a> = &'a (dyn Fn(usize) + Sync);
 
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(null_mut());
 
@@ -41,7 +42,7 @@ struct Pool {
 pub(super) fn run(job: Job<'_>) {
     let pool = Pool::get();
     if pool.taken.swap(true, Acquire) {
-        return job();
+        return job(0);
     }
     pool.job.store((&raw const job).cast_mut().cast(), Relaxed);
     pool.state.fetch_add(JOB + OPEN, SeqCst);
@@ -49,7 +50,7 @@ pub(super) fn run(job: Job<'_>) {
         drop(lock(&pool.bed));
         pool.alarm.notify_all();
     }
-    let outcome = catch_unwind(AssertUnwindSafe(job));
+    let outcome = catch_unwind(AssertUnwindSafe(|| job(0)));
     pool.state.fetch_and(!OPEN, AcqRel);
     while !spin_until(|| pool.state.load(Acquire) & INSIDE == 0) {
         // A worker has a long task, or has lost its core and could use this one.
@@ -88,14 +89,14 @@ impl Pool {
         for index in 1..super::threads() {
             let worker = std::thread::Builder::new().name(format!("mlx-spark-{index}"));
             // Loops are correct with any number of workers, so go on with those that started.
-            if worker.spawn(|| pool.work()).is_err() {
+            if worker.spawn(move || pool.work(index)).is_err() {
                 break;
             }
         }
         pool
     }
 
-    fn work(&self) {
+    fn work(&self, index: usize) {
         let mut seen = 0;
         loop {
             self.wait_for_job_after(seen);
@@ -104,7 +105,7 @@ impl Pool {
             if state & OPEN != 0 {
                 // SAFETY: we entered while the job was open, so its caller waits for us to leave.
                 let job = unsafe { *self.job.load(Relaxed).cast::<Job<'_>>() };
-                if let Err(payload) = catch_unwind(AssertUnwindSafe(job)) {
+                if let Err(payload) = catch_unwind(AssertUnwindSafe(|| job(index))) {
                     *lock(&self.panic) = Some(payload);
                 }
             }

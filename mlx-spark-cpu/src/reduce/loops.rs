@@ -2,6 +2,7 @@
 
 use mlx_spark_array::{Complex32, Dtype, ReduceOp};
 
+use crate::layout::Block;
 use crate::number::{Number, fold, with_number};
 use crate::simd::vectorized;
 
@@ -9,6 +10,9 @@ use crate::simd::vectorized;
 pub(crate) struct Loops {
     /// `(totals, values, len)`: combines each value into its total.
     pub(crate) accumulate: unsafe fn(*mut u8, *const u8, usize),
+    /// `(totals, rows, count, len, fresh)`: combines `count` rows, at least one, into the totals,
+    /// or if `fresh` replaces the totals with their combination.
+    pub(crate) accumulate_rows: unsafe fn(*mut u8, Block, usize, usize, bool),
     /// `(results, values, runs, len)`: combines each run of `len` values, at least one.
     pub(crate) fold: unsafe fn(*mut u8, *const u8, usize, usize),
     /// `(base, offsets, values)`: combines each value, in order, into the element at its offset.
@@ -20,6 +24,29 @@ trait Combine<T> {
     fn apply(a: T, b: T) -> T;
     /// A value that changes nothing when it is combined with `first`, the first of a run.
     fn seed(first: T) -> T;
+}
+
+/// An element that loops can read as a `T` without a separate conversion.
+trait Stored<T>: Copy {
+    fn widen(self) -> T;
+}
+
+impl<T: Number> Stored<T> for T {
+    #[inline(always)]
+    fn widen(self) -> T {
+        self
+    }
+}
+
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Bf16Bits(u16);
+
+impl Stored<f32> for Bf16Bits {
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        f32::from_bits(u32::from(self.0) << 16)
+    }
 }
 
 /// The identities of the arithmetic types.
@@ -92,8 +119,22 @@ impl Loops {
         }
     }
 
+    /// Sums in `float32` whose rows and runs are `bfloat16`, the commonest that need converting.
+    pub(super) fn bf16_sum() -> Self {
+        Self {
+            accumulate_rows: accumulate_rows::<Bf16Bits, f32, Sum>,
+            fold: fold_runs::<Bf16Bits, f32, Sum>,
+            ..Self::of::<f32, Sum>()
+        }
+    }
+
     fn of<T: Number, C: Combine<T>>() -> Self {
-        Self { accumulate: accumulate::<T, C>, fold: fold_runs::<T, C>, scatter: scatter::<T, C> }
+        Self {
+            accumulate_rows: accumulate_rows::<T, T, C>,
+            accumulate: accumulate::<T, C>,
+            fold: fold_runs::<T, T, C>,
+            scatter: scatter::<T, C>,
+        }
     }
 }
 
@@ -121,7 +162,70 @@ unsafe fn accumulate<T: Number, C: Combine<T>>(totals: *mut u8, values: *const u
     );
 }
 
-unsafe fn fold_runs<T: Number, C: Combine<T>>(
+unsafe fn accumulate_rows<S: Stored<T>, T: Number, C: Combine<T>>(
+    totals: *mut u8,
+    rows: Block,
+    count: usize,
+    len: usize,
+    fresh: bool,
+) {
+    dispatch::<T>(
+        #[inline(always)]
+        move || {
+            let (totals, mut column) = (totals.cast::<T>(), 0);
+            // SAFETY: the caller gives `count` dense rows and one of totals, each of `len` elements.
+            unsafe {
+                if const { size_of::<T>() == 4 } {
+                    column = strips::<S, T, C, 32>(totals, rows, count, column..len, fresh);
+                }
+                column = strips::<S, T, C, 8>(totals, rows, count, column..len, fresh);
+                strips::<S, T, C, 1>(totals, rows, count, column..len, fresh);
+            }
+        },
+    );
+}
+
+/// Does as many of the columns as strips of `N` cover, each with its totals in registers, and gives
+/// the first column left over.
+///
+/// # Safety
+/// As for [`Loops::accumulate_rows`], on these columns.
+#[inline(always)]
+unsafe fn strips<S: Stored<T>, T: Number, C: Combine<T>, const N: usize>(
+    totals: *mut T,
+    rows: Block,
+    count: usize,
+    mut columns: std::ops::Range<usize>,
+    fresh: bool,
+) -> usize {
+    while columns.len() >= N {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let place = totals.add(columns.start).cast::<[T; N]>();
+            let first = rows.start.cast::<S>().add(columns.start);
+            let mut strip = [T::zeroed(); N];
+            for (i, total) in strip.iter_mut().enumerate() {
+                *total = first.add(i).read().widen();
+            }
+            for row in 1..count {
+                let values = first.byte_offset(row as isize * rows.row_stride);
+                for (i, total) in strip.iter_mut().enumerate() {
+                    *total = C::apply(*total, values.add(i).read().widen());
+                }
+            }
+            if !fresh {
+                for (total, &earlier) in strip.iter_mut().zip(&*place) {
+                    *total = C::apply(earlier, *total);
+                }
+            }
+            place.write(strip);
+        }
+        columns.start += N;
+    }
+    columns.start
+}
+
+unsafe fn fold_runs<S: Stored<T>, T: Number, C: Combine<T>>(
     results: *mut u8,
     values: *const u8,
     runs: usize,
@@ -133,11 +237,11 @@ unsafe fn fold_runs<T: Number, C: Combine<T>>(
             for index in 0..runs {
                 // SAFETY: the caller gives this many runs, and room for a result of each.
                 unsafe {
-                    let run = std::slice::from_raw_parts(values.cast::<T>().add(index * len), len);
+                    let run = std::slice::from_raw_parts(values.cast::<S>().add(index * len), len);
                     results.cast::<T>().add(index).write(fold(
                         run,
-                        C::seed(run[0]),
-                        |x| x,
+                        C::seed(run[0].widen()),
+                        S::widen,
                         C::apply,
                     ));
                 }

@@ -24,6 +24,8 @@ use crate::parallel::{self, Shared};
 const TILE: usize = Reader::CAPACITY;
 /// The most steps that are combined one after another rather than pairwise.
 const SEQUENTIAL_STEPS: usize = 32;
+/// The wide rows that are read side by side: more would be too many streams to prefetch.
+const STREAMS: usize = 8;
 /// Shorter runs and narrower tiles waste the vector units.
 const SHORT: usize = 16;
 /// With fewer tiles than this, their steps are also divided among threads.
@@ -104,19 +106,33 @@ impl<'a> Reduction<'a> {
         } else {
             spacing(&reduced) <= spacing(&kept)
         };
-        let run = if folds { reduced.size(0).min(TILE) } else { 1 };
+        let (run, widest) = match reduced.size(0) {
+            _ if !folds => (1, TILE),
+            len @ ..=TILE => (len, (4 * TILE / len).min(TILE)),
+            // Long rows are read one after another, in equal runs.
+            len => (len.div_ceil(len.div_ceil(TILE)).next_multiple_of(32), 1),
+        };
         let (dtype, computed) = (output.dtype(), compute_dtype(output.dtype()));
+        let (widen, loops) = match (op, input.dtype(), computed) {
+            (ReduceOp::Sum, Dtype::BF16, Dtype::F32) => {
+                (Conversion::new(Dtype::BF16, Dtype::BF16), Loops::bf16_sum())
+            }
+            _ => (
+                Conversion::new(input.dtype(), dtype).then(dtype, computed),
+                Loops::new(op, computed),
+            ),
+        };
         Self {
             input,
             output,
-            tile_len: kept.size(0).min(if folds { 2 * TILE / run } else { TILE }),
+            tile_len: kept.size(0).div_ceil(kept.size(0).div_ceil(widest)),
             kept,
             reduced,
             run,
             computed,
-            widen: Conversion::new(input.dtype(), dtype).then(dtype, computed),
+            widen,
             narrow: Conversion::new(computed, dtype),
-            loops: Loops::new(op, computed),
+            loops,
         }
     }
 
@@ -147,18 +163,14 @@ impl<'a> Reduction<'a> {
         let partial =
             |tile: usize, part: usize| partials.get().wrapping_add((part * tiles + tile) * bytes);
         let start = |part: usize| part * (steps / parts) + part.min(steps % parts);
-        parallel::for_each(tiles * parts, &|task| {
-            let (tile, part) = (task % tiles, task / tiles);
+        parallel::for_ranges(tiles * parts, 1, &|tasks| {
             let mut reader = Reader::new(&self.widen);
-            // SAFETY: each task has its own partial result, with room for a tile.
-            unsafe {
-                self.combine(
-                    &mut reader,
-                    self.tile(tile),
-                    start(part)..start(part + 1),
-                    partial(tile, part),
-                )
-            };
+            for task in tasks {
+                let (tile, part) = (task % tiles, task / tiles);
+                let steps = start(part)..start(part + 1);
+                // SAFETY: each task has its own partial result, with room for a tile.
+                unsafe { self.combine(&mut reader, self.tile(tile), steps, partial(tile, part)) };
+            }
         });
         for index in 0..tiles {
             let tile = self.tile(index);
@@ -199,32 +211,58 @@ impl<'a> Reduction<'a> {
                 self.combine(reader, tile, middle..steps.end, more.address());
                 return (self.loops.accumulate)(totals, more.address(), tile.len);
             }
-            let first = self.step(reader, tile, steps.start, totals);
-            if first != totals {
-                std::ptr::copy_nonoverlapping(first, totals, tile.len * self.computed.size());
+            if self.run == 1 {
+                return self.combine_rows(reader, tile, steps, totals);
             }
+            self.fold(reader, tile, steps.start, totals);
             for step in steps.start + 1..steps.end {
-                (self.loops.accumulate)(
-                    totals,
-                    self.step(reader, tile, step, more.address()),
-                    tile.len,
-                );
+                self.fold(reader, tile, step, more.address());
+                (self.loops.accumulate)(totals, more.address(), tile.len);
             }
         }
     }
 
-    /// One value for each output of the tile, which may be at `space`.
+    /// [`Self::combine`] for a few steps that are rows, taken several at a time where they can be.
+    unsafe fn combine_rows(
+        &self,
+        reader: &mut Reader,
+        tile: Tile,
+        steps: Range<usize>,
+        totals: *mut u8,
+    ) {
+        let (row_stride, column_stride) = (self.reduced.stride(0, 0), tile.input.column_stride);
+        let in_place =
+            self.widen.is_identity() && column_stride == self.input.dtype().size() as isize;
+        let gapless = row_stride == column_stride * tile.len as isize;
+        let readable = if gapless { TILE / tile.len } else { 1 };
+        let most = if in_place { readable.max(STREAMS) } else { readable };
+        let mut step = steps.start;
+        while step < steps.end {
+            let count =
+                most.min(steps.end - step).min(self.reduced.size(0) - step % self.reduced.size(0));
+            let mut rows =
+                Block { row_stride, ..tile.input }.shifted(self.reduced.offset(0, step, 0));
+            // SAFETY: the rows lie in the input, and fit the reader if they go through it.
+            unsafe {
+                if !in_place {
+                    rows = Block::dense(
+                        reader.read(rows, count * tile.len),
+                        self.widen.width(),
+                        tile.len,
+                    );
+                }
+                (self.loops.accumulate_rows)(totals, rows, count, tile.len, step == steps.start);
+            }
+            step += count;
+        }
+    }
+
+    /// Writes the fold of one run for each output of the tile to `space`.
     ///
     /// # Safety
     /// `space` has room for the tile in the compute dtype.
     #[inline]
-    unsafe fn step(&self, reader: &mut Reader, tile: Tile, step: usize, space: *mut u8) -> *mut u8 {
-        if self.run == 1 {
-            // SAFETY: the line lies in the input and is no longer than a tile.
-            return unsafe {
-                reader.read(tile.input.shifted(self.reduced.offset(0, step, 0)), tile.len)
-            };
-        }
+    unsafe fn fold(&self, reader: &mut Reader, tile: Tile, step: usize, space: *mut u8) {
         let runs_per_row = self.reduced.size(0).div_ceil(self.run);
         let first = step % runs_per_row * self.run;
         let len = self.run.min(self.reduced.size(0) - first);
@@ -243,7 +281,6 @@ impl<'a> Reduction<'a> {
                 (self.loops.fold)(space.add(row * width), values, count, len);
             }
         }
-        space
     }
 
     /// # Safety

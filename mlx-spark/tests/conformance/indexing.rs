@@ -142,6 +142,16 @@ fn lookups_large_enough_to_split() {
 }
 
 #[test]
+fn a_few_updates_to_a_large_narrow_table() {
+    for (dtype, layout) in [(Dtype::BF16, Layout::Reversed), (Dtype::I8, Layout::Transposed)] {
+        let lookup = Lookup::new([&[], &[12], &[20], &[2, 400]], Dtype::I64, Layout::Dense);
+        lookup.check_scatter(ScatterOp::Add, dtype, layout);
+        let lookup = Lookup::new([&[2], &[900], &[5], &[]], Dtype::U16, Layout::Dense);
+        lookup.check_scatter(ScatterOp::Max, dtype, layout);
+    }
+}
+
+#[test]
 fn a_bfloat16_histogram_counts_past_256() {
     let (bins, one) = (array(&[0, 0], &[2], Dtype::BF16), array(&[1], &[], Dtype::BF16));
     let indices = array(&[1; 1000], &[1000], Dtype::I32);

@@ -94,7 +94,8 @@ fn any_axes_in_any_layout() {
         for axes in [&[0][..], &[1], &[2], &[0, 1], &[0, 2], &[1, 2], &[0, 1, 2]] {
             for layout in Layout::ALL {
                 check_reduction(ReduceOp::Sum, &shape, axes, Dtype::F32, layout);
-                check_reduction(ReduceOp::Max, &shape, axes, Dtype::BF16, layout);
+                check_reduction(ReduceOp::Sum, &shape, axes, Dtype::BF16, layout);
+                check_reduction(ReduceOp::Max, &shape, axes, Dtype::F16, layout);
             }
         }
     }

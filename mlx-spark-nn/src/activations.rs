@@ -35,7 +35,7 @@ pub fn relu6(x: &Array) -> Result<Array> {
 
 /// `x` where it is positive, and `negative_slope * x` elsewhere.
 pub fn leaky_relu(x: &Array, negative_slope: f64) -> Result<Array> {
-    widened(x, |x| select(&ops::greater(x, 0)?, x, x * negative_slope))
+    widened(x, |x| select(&ops::less(x, 0)?, x * negative_slope, x))
 }
 
 /// `x` where it is positive, and `alpha * x` elsewhere, for slopes `alpha` that broadcast to it.

@@ -76,7 +76,7 @@ pub fn conv_weight(
     );
     let shape = [&[out_channels], kernel, &[in_channels / groups]].concat();
     Spec::new(&shape, Dtype::F32).validate("conv")?;
-    fan_uniform(&shape, kernel.iter().product::<usize>().saturating_mul(in_channels))
+    fan_uniform(&shape, shape[1..].iter().product())
 }
 
 fn glorot_std(shape: &[usize], gain: f64) -> Result<f64> {

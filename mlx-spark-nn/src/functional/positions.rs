@@ -14,23 +14,15 @@ pub(super) fn counting(count: usize) -> Result<Array> {
 }
 
 /// The wavelengths of a rotary encoding in which only the first fraction `factor` of the pairs turn.
-/// Those keep `wavelengths`, or else the ones that `base` gives; the rest are infinite.
-pub fn partial_wavelengths(
-    dims: usize,
-    base: f64,
-    wavelengths: Option<&Array>,
-    factor: f64,
-) -> Result<Array> {
+/// Those keep the ones that `base` gives; the rest are infinite.
+pub fn partial_wavelengths(dims: usize, base: f64, factor: f64) -> Result<Array> {
     ensure!(
         factor > 0.0 && factor <= 1.0,
         "rope",
         "partial_rotary_factor {factor} is not in (0, 1]"
     );
     let features = counting(dims / 2)?.astype(Dtype::F32)? * 2.0;
-    let wavelengths = match wavelengths {
-        Some(given) => given.clone(),
-        None => ops::power(base, &features / dims as f64)?,
-    };
+    let wavelengths = ops::power(base, &features / dims as f64)?;
     select(&ops::less(features, (dims as f64 * factor).floor())?, wavelengths, f64::INFINITY)
 }
 

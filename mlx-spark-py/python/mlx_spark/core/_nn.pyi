@@ -225,9 +225,9 @@ def upsample(x: array, scales: Sequence[float], mode: str, align_corners: bool, 
     `align_corners` makes the first and last samples of the input and output coincide. `antialias`
     widens the filter when shrinking, and gives the cubic Pillow's coefficient, -0.5, not -0.75."""
 
-def partial_wavelengths(dims: int, base: float, wavelengths: array | None, factor: float) -> array:
+def partial_wavelengths(dims: int, base: float, factor: float) -> array:
     """The wavelengths of a rotary encoding in which only the first fraction `factor` of the pairs turn.
-    Those keep `wavelengths`, or else the ones that `base` gives; the rest are infinite."""
+    Those keep the ones that `base` gives; the rest are infinite."""
 
 def sinusoidal_frequencies(dims: int, min_freq: float, max_freq: float, full_turns: bool) -> array:
     """`dims / 2` frequencies that fall geometrically from `max_freq` to `min_freq`, in radians. With

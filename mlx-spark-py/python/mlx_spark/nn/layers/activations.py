@@ -36,106 +36,106 @@ tanh = _nn.tanh
 
 
 class _Activation(Module):
-    _function: Callable[[mx.array], mx.array]
+    _function: Callable[..., mx.array]
 
     def __call__(self, x: mx.array) -> mx.array:
-        return type(self)._function(x)
+        return self._function(x)
 
 
 class HardTanh(_Activation):
     """Applies :func:`hard_tanh`."""
 
-    _function = hard_tanh
+    _function = staticmethod(hard_tanh)
 
 
 class Hardswish(_Activation):
     """Applies :func:`hardswish`."""
 
-    _function = hardswish
+    _function = staticmethod(hardswish)
 
 
 class LogSigmoid(_Activation):
     """Applies :func:`log_sigmoid`."""
 
-    _function = log_sigmoid
+    _function = staticmethod(log_sigmoid)
 
 
 class LogSoftmax(_Activation):
     """Applies :func:`log_softmax`."""
 
-    _function = log_softmax
+    _function = staticmethod(log_softmax)
 
 
 class Mish(_Activation):
     """Applies :func:`mish`."""
 
-    _function = mish
+    _function = staticmethod(mish)
 
 
 class ReLU(_Activation):
     """Applies :func:`relu`."""
 
-    _function = relu
+    _function = staticmethod(relu)
 
 
 class ReLU2(_Activation):
     """Applies :func:`relu2`."""
 
-    _function = relu2
+    _function = staticmethod(relu2)
 
 
 class ReLU6(_Activation):
     """Applies :func:`relu6`."""
 
-    _function = relu6
+    _function = staticmethod(relu6)
 
 
 class SELU(_Activation):
     """Applies :func:`selu`."""
 
-    _function = selu
+    _function = staticmethod(selu)
 
 
 class Sigmoid(_Activation):
     """Applies :func:`sigmoid`."""
 
-    _function = sigmoid
+    _function = staticmethod(sigmoid)
 
 
 class SiLU(_Activation):
     """Applies :func:`silu`."""
 
-    _function = silu
+    _function = staticmethod(silu)
 
 
 class Softmax(_Activation):
     """Applies :func:`softmax`."""
 
-    _function = softmax
+    _function = staticmethod(softmax)
 
 
 class Softmin(_Activation):
     """Applies :func:`softmin`."""
 
-    _function = softmin
+    _function = staticmethod(softmin)
 
 
 class Softplus(_Activation):
     """Applies :func:`softplus`."""
 
-    _function = softplus
+    _function = staticmethod(softplus)
 
 
 class Softsign(_Activation):
     """Applies :func:`softsign`."""
 
-    _function = softsign
+    _function = staticmethod(softsign)
 
 
 class Tanh(_Activation):
     """Applies :func:`tanh`."""
 
-    _function = tanh
+    _function = staticmethod(tanh)
 
 
 class CELU(Module):

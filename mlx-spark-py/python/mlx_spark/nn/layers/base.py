@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import mlx_spark.core as mx
 from mlx_spark.utils import tree_flatten, tree_unflatten
@@ -137,26 +137,7 @@ class Module(dict[str, Any]):
             map_fn: Applied to each leaf that is kept.
             is_leaf_fn: Takes the arguments of ``filter_fn`` and says where to stop descending.
         """
-
-        def nested(path: str, value: Any) -> Any:
-            return kept(path, value) if filter_fn(self, path, value) else {}
-
-        def kept(path: str, value: Any) -> Any:
-            if is_leaf_fn is None or not is_leaf_fn(self, path, value):
-                if isinstance(value, Module):
-                    return value.filter_and_map(filter_fn, map_fn, is_leaf_fn)
-                if isinstance(value, dict):
-                    return {key: nested(f"{path}.{key}", item) for key, item in value.items()}
-                if isinstance(value, list):
-                    return [nested(f"{path}.{at}", item) for at, item in enumerate(value)]
-            return value if map_fn is None else map_fn(value)
-
-        try:
-            return {k: kept(k, value) for k, value in self.items() if filter_fn(self, k, value)}
-        finally:
-            # The closures refer to each other and to the module; as a cycle they would keep its
-            # weights alive until the next garbage collection.
-            del kept, nested
+        return _Selection(filter_fn, map_fn, is_leaf_fn).of_module(self)
 
     def parameters(self) -> dict[str, Any]:
         """Every parameter, as a tree."""
@@ -282,6 +263,34 @@ class Module(dict[str, Any]):
     ) -> None:
         """Cast the parameters whose dtype ``predicate`` accepts; ``None`` accepts them all."""
         self.apply(lambda x: x.astype(dtype) if predicate is None or predicate(x.dtype) else x)
+
+
+class _Selection(NamedTuple):
+    """The walk of :meth:`Module.filter_and_map`.
+
+    Nested functions would form a reference cycle, and so keep a dropped model's weights alive.
+    """
+
+    keeps: _Filter
+    change: Callable[[Any], Any] | None
+    is_leaf: _Filter | None
+
+    def of_module(self, module: Module) -> dict[str, Any]:
+        members = module.items()
+        return {k: self.kept(module, k, v) for k, v in members if self.keeps(module, k, v)}
+
+    def nested(self, module: Module, path: str, value: Any) -> Any:
+        return self.kept(module, path, value) if self.keeps(module, path, value) else {}
+
+    def kept(self, module: Module, path: str, value: Any) -> Any:
+        if self.is_leaf is None or not self.is_leaf(module, path, value):
+            if isinstance(value, Module):
+                return self.of_module(value)
+            if isinstance(value, dict):
+                return {k: self.nested(module, f"{path}.{k}", v) for k, v in value.items()}
+            if isinstance(value, list):
+                return [self.nested(module, f"{path}.{i}", v) for i, v in enumerate(value)]
+        return value if self.change is None else self.change(value)
 
 
 def _check_weights(given: Mapping[str, Any], expected: Mapping[str, mx.array]) -> None:

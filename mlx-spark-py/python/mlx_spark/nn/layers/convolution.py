@@ -34,7 +34,7 @@ class _Convolution(Module):
 
 
 class _Forward(_Convolution):
-    _options = ("stride", "padding", "dilation", "groups")
+    _options: tuple[str, ...] = ("stride", "padding", "dilation", "groups")
 
     def __init__(
         self,
@@ -76,6 +76,7 @@ class Conv3d(_Forward):
     """Convolves ``(N, D, H, W, C)``. Each size is one integer or one for each axis."""
 
     _spatial_dims = 3
+    _options = ("stride", "padding", "dilation")
 
     def __init__(
         self,

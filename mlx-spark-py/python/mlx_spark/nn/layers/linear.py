@@ -44,7 +44,7 @@ class Linear(Module):
         mode: str = "affine",
         quantize_input: bool = False,
     ) -> Module:
-        """A :class:`QuantizedLinear` of this layer; with ``quantize_input``, a :class:`QQLinear`."""
+        """A :class:`QuantizedLinear`; with ``quantize_input``, a :class:`QQLinear`."""
         layer = QQLinear if quantize_input else QuantizedLinear
         return layer.from_linear(self, group_size, bits, mode)
 

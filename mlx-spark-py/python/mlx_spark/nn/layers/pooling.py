@@ -23,46 +23,46 @@ class _Pool(Module):
         return f"kernel_size={self._kernel_size}, stride={self._stride}, padding={self._padding}"
 
     def __call__(self, x: mx.array) -> mx.array:
-        return type(self)._function(x, self._kernel_size, self._stride, self._padding)
+        return self._function(x, self._kernel_size, self._stride, self._padding)
 
 
 class MaxPool1d(_Pool):
     """The largest value in each window of ``(N, L, C)``. Padding is ignored."""
 
     _spatial_dims = 1
-    _function = _nn.max_pool
+    _function = staticmethod(_nn.max_pool)
 
 
 class MaxPool2d(_Pool):
     """The largest value in each window of ``(N, H, W, C)``. Padding is ignored."""
 
     _spatial_dims = 2
-    _function = _nn.max_pool
+    _function = staticmethod(_nn.max_pool)
 
 
 class MaxPool3d(_Pool):
     """The largest value in each window of ``(N, D, H, W, C)``. Padding is ignored."""
 
     _spatial_dims = 3
-    _function = _nn.max_pool
+    _function = staticmethod(_nn.max_pool)
 
 
 class AvgPool1d(_Pool):
     """The mean of each window of ``(N, L, C)``. Padding counts as zeros."""
 
     _spatial_dims = 1
-    _function = _nn.avg_pool
+    _function = staticmethod(_nn.avg_pool)
 
 
 class AvgPool2d(_Pool):
     """The mean of each window of ``(N, H, W, C)``. Padding counts as zeros."""
 
     _spatial_dims = 2
-    _function = _nn.avg_pool
+    _function = staticmethod(_nn.avg_pool)
 
 
 class AvgPool3d(_Pool):
     """The mean of each window of ``(N, D, H, W, C)``. Padding counts as zeros."""
 
     _spatial_dims = 3
-    _function = _nn.avg_pool
+    _function = staticmethod(_nn.avg_pool)

@@ -33,7 +33,9 @@ class RoPE(Module):
         self.scale = scale
         self._partial_rotary_factor = partial_rotary_factor
         if partial_rotary_factor is not None:
-            freqs = _nn.partial_wavelengths(dims, base, freqs, partial_rotary_factor)
+            if freqs is not None:
+                raise ValueError("[RoPE] give freqs or partial_rotary_factor, not both")
+            freqs = _nn.partial_wavelengths(dims, base, partial_rotary_factor)
         self._freqs = freqs
 
     def _extra_repr(self) -> str:

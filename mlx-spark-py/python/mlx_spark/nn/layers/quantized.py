@@ -156,9 +156,9 @@ class QuantizedLinear(_Packed):
         bits: int | None = None,
         mode: str = "affine",
     ) -> Self:
-        """Quantize the weight of a :class:`Linear` and keep its bias."""
+        """Quantize the weight of a :class:`Linear` and keep its bias, which stays trainable."""
         output_dims, input_dims = linear_layer.weight.shape
-        layer = cls(input_dims, output_dims, "bias" in linear_layer, group_size, bits, mode)
+        layer = cls(input_dims, output_dims, False, group_size, bits, mode)
         layer._pack(linear_layer.weight)
         if "bias" in linear_layer:
             layer.bias = linear_layer.bias

@@ -9,7 +9,8 @@ use crate::shell::{command, run, target};
 /// The CUDA release of the DGX Spark.
 const CUDA_WHEELS: &[&str] = &["nvidia-cuda-nvrtc==13.0.88"];
 /// What the Python tests and linters need.
-const PYTHON_PACKAGES: &[&str] = &["mypy==2.5.0", "numpy==2.4.6", "pytest==9.2.0", "ruff==0.17.8"];
+const PYTHON_PACKAGES: &[&str] =
+    &["gguf==0.19.0", "mypy==2.5.0", "numpy==2.4.6", "pytest==9.2.0", "ruff==0.17.8"];
 /// conda-forge's newest Rust that has a standard library for aarch64.
 const CROSS_PACKAGES: &[&str] = &["rust=1.94.0", "rust-std-aarch64-unknown-linux-gnu=1.94.0"];
 const DENY_PACKAGES: &[&str] = &["cargo-deny=0.19"];

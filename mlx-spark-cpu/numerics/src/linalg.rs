@@ -174,10 +174,9 @@ fn run<T: Entry, W: Working>(a: Matrix<T>, task: Task<T, impl Entry>) -> Result<
         answer_for_empty(task, m, n);
         return Ok(());
     }
-    let mut work: Vec<W> = convert(entries);
-    if matches!(task, Task::Cholesky(_) | Task::Eigh(..)) {
-        work.chunks_mut(m).enumerate().for_each(|(j, column)| column[..j].fill(W::default()));
-    }
+    let is_hermitian = matches!(task, Task::Cholesky(_) | Task::Eigh(..));
+    let load = || if is_hermitian { hermitian_lower(entries, n) } else { convert(entries) };
+    let mut work: Vec<W> = load();
     if !matches!(task, Task::Lu(..) | Task::Qr(..) | Task::Solve { .. }) && !is_finite(&work) {
         return Err(Failure::NotFinite);
     }
@@ -185,7 +184,7 @@ fn run<T: Entry, W: Working>(a: Matrix<T>, task: Task<T, impl Entry>) -> Result<
     match task {
         Task::Lu(packed, swaps, rows) => {
             if m.max(n) <= SMALL || !blocked_lu(&mut work, m, rows) {
-                work = convert(entries);
+                work = load();
                 singular::lu(&mut work, m, rows);
             }
             store(&work, packed);
@@ -198,7 +197,7 @@ fn run<T: Entry, W: Working>(a: Matrix<T>, task: Task<T, impl Entry>) -> Result<
         }
         Task::Cholesky(lower) => {
             if n <= SMALL || !blocked_cholesky(&mut work, n) {
-                work = convert(entries);
+                work = load();
                 singular::cholesky(&mut work, n, T::EPSILON)?;
             }
             work.chunks_mut(n).enumerate().for_each(|(j, column)| column[..j].fill(W::default()));
@@ -233,6 +232,16 @@ fn run<T: Entry, W: Working>(a: Matrix<T>, task: Task<T, impl Entry>) -> Result<
         }
     }
     Ok(())
+}
+
+/// All that is read of a Hermitian matrix: what lies below the diagonal, and the diagonal's real part.
+fn hermitian_lower<T: Entry, W: Entry>(entries: &[T], n: usize) -> Vec<W> {
+    let mut lower: Vec<W> = convert(entries);
+    for (j, column) in lower.chunks_mut(n).enumerate() {
+        column[..j].fill(W::default());
+        column[j] = W::narrow(column[j].widen().re.into());
+    }
+    lower
 }
 
 fn converged<T>(outcome: Result<T, impl Sized>) -> Result<T, Failure> {

@@ -192,7 +192,9 @@ fn svd() {
 fn cholesky_and_eigh_read_the_lower_triangle() {
     for (root, dtype) in squares() {
         let a = root.times(&root.adjoint());
-        let lower = a.triangle(false, f64::NAN);
+        let mut lower = a.triangle(false, f64::NAN);
+        // Nor is the imaginary part of the diagonal read.
+        lower.entries.iter_mut().step_by(a.rows + 1).for_each(|entry| entry.im = 0.5);
         let [l] = factor(LinalgOp::Cholesky, &[&lower], dtype);
         l.assert_is(&l.triangle(false, 0.0), dtype);
         l.times(&l.adjoint()).assert_is(&a, dtype);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x8, f32x16, i16x16, i32x8, u8x32, u16x16};
+use fearless_simd::{f32x8, f32x16, i16x16, i32x8, i32x16, u8x32, u16x16};
 use mlx_spark_array::{Dtype, QuantMode};
 
 use super::activations::Levels;
@@ -150,59 +150,52 @@ impl<'a, const ROWS: usize, const STREAMS: usize> Pass<'a, ROWS, STREAMS> {
                 rows[stream] = self.weights.row(self.starts[stream] + index);
             }
             let mut sums = [[f32x8::splat(simd, 0.0); ROWS]; STREAMS];
+            let mut scales = [[[0.0; LANES]; ROWS]; STREAMS];
             let mut first = 0;
             while first < groups {
                 let groups = first..groups.min(first + LANES);
-                let scales = self.start_block(simd, &rows, &groups, &mut sums);
                 first = groups.end;
-                let block = Block { rows: &rows, levels, scales: &scales, groups, shift };
                 // SAFETY: the groups are in the rows, and each input was cut to a row's length.
                 unsafe {
-                    if PACKED {
-                        block.add_nibbles(simd, &mut sums)
-                    } else {
-                        block.add_decoded(simd, decoder, &mut sums)
+                    // Spelled out, since a loop this long is not unrolled and would spill the sums.
+                    self.start_block(simd, &rows[0], &groups, &mut scales[0], &mut sums[0]);
+                    if STREAMS == 2 {
+                        self.start_block(simd, &rows[1], &groups, &mut scales[1], &mut sums[1]);
                     }
+                    let block = Block { rows: &rows, levels, scales: &scales, groups, shift };
+                    if PACKED { block.add_nibbles(simd, &mut sums) } else { block.add_decoded(simd, decoder, &mut sums) }
                 }
             }
             for stream in 0..STREAMS {
                 for row in 0..ROWS {
-                    totals[row * stride + self.starts[stream] - self.starts[0] + index] =
-                        sums[stream][row].reduce_sum();
+                    totals[row * stride + self.starts[stream] - self.starts[0] + index] = sums[stream][row].reduce_sum();
                 }
             }
         }
     }
 
-    /// Adds the share of a block's biases to `sums`, and returns the products of both sides' scales.
+    /// Sets `products` to both sides' scales of up to sixteen groups, multiplied, and adds the share
+    /// of their biases to `sums`.
+    ///
+    /// # Safety
+    /// The groups must be in the row.
     #[inline(always)]
-    fn start_block<S: Simd>(
-        &self,
-        simd: S,
-        rows: &[Row; STREAMS],
-        groups: &Range<usize>,
-        sums: &mut Each<f32x8<S>, ROWS, STREAMS>,
-    ) -> Each<Lanes, ROWS, STREAMS> {
-        const PLACES: Lanes =
-            [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
-        let (mut products, block) = ([[[0.0; LANES]; ROWS]; STREAMS], groups.start / LANES);
-        for stream in 0..STREAMS {
-            rows[stream].prefetch_groups(groups.start);
-            let [scales, biases] = rows[stream].groups(simd, groups.start);
-            let (scales, mut biases) = (f32::load(simd, &scales), f32::load(simd, &biases));
-            if groups.len() < LANES {
-                let real = f32::load(simd, &PLACES).simd_lt(groups.len() as i32 as f32);
-                biases = real.select(biases, f32x16::splat(simd, 0.0));
-            }
-            let (low_biases, high_biases) = biases.split();
-            for (row, input) in self.inputs.iter().enumerate() {
-                (scales * f32::load(simd, &input.scales[block]))
-                    .store_array(&mut products[stream][row]);
-                let (low, high) = f32::load(simd, &input.sums[block]).split();
-                sums[stream][row] += high.mul_add(high_biases, low * low_biases);
-            }
+    unsafe fn start_block<S: Simd>(&self, simd: S, weights: &Row, groups: &Range<usize>, products: &mut [Lanes; ROWS], sums: &mut [f32x8<S>; ROWS]) {
+        const PLACES: [i32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+        // SAFETY: the caller's promise.
+        let [scales, biases] = unsafe { weights.groups(simd, groups.start) };
+        let (scales, mut biases) = (f32::load(simd, &scales), f32::load(simd, &biases));
+        if groups.len() < LANES {
+            let real = i32x16::load_array(simd, PLACES).simd_lt(groups.len() as i32);
+            biases = real.select(biases, f32x16::splat(simd, 0.0));
         }
-        products
+        let (low_biases, high_biases) = biases.split();
+        for row in 0..ROWS {
+            let (input, block) = (&self.inputs[row], groups.start / LANES);
+            (scales * f32::load(simd, &input.scales[block])).store_array(&mut products[row]);
+            let (low, high) = f32::load(simd, &input.sums[block]).split();
+            sums[row] += high.mul_add(high_biases, low * low_biases);
+        }
     }
 }
 
@@ -254,36 +247,51 @@ impl<const ROWS: usize, const STREAMS: usize> Block<'_, ROWS, STREAMS> {
         }
     }
 
-    /// Adds the products with 4-bit codes whose groups are whole vectors.
+    /// Adds the products with 4-bit codes whose groups are whole vectors. Each vector is loaded a
+    /// turn early and scaled a turn late, so that instructions seldom wait to be issued.
     ///
     /// # Safety
     /// The groups must be in the rows.
     #[inline(always)]
     unsafe fn add_nibbles<S: Simd>(&self, simd: S, sums: &mut Each<f32x8<S>, ROWS, STREAMS>) {
-        let shift = self.shift - 2;
-        for at in self.groups.start << shift..self.groups.end << shift {
+        let (shift, mut group) = (self.shift - 2, self.groups.start);
+        let (mut at, end) = (group << shift, self.groups.end << shift);
+        let mut exact = [[i32x8::splat(simd, 0); ROWS]; STREAMS];
+        let mut next = [u16x16::splat(simd, 0); STREAMS];
+        // SAFETY: the caller's promise covers each vector and its four steps, and the rows' padding
+        // covers the vector after the last.
+        unsafe {
             for stream in 0..STREAMS {
-                let bytes = self.rows[stream].codes.as_ptr().wrapping_add(at * NIBBLES / 2);
-                prefetch(bytes.wrapping_add(AHEAD));
-                // SAFETY: the caller's promise covers this vector, and its four steps below.
-                let words: u16x16<S> =
-                    u8x32::load_array_ref(simd, unsafe { &*bytes.cast() }).bitcast();
-                let nibbles = [words & 15, (words >> 4) & 15, (words >> 8) & 15, words >> 12];
-                let mut exact = [i32x8::splat(simd, 0); ROWS];
-                for step in 0..4 {
-                    // SAFETY: as above.
-                    unsafe {
-                        self.add_step(
-                            stream,
-                            4 * at + step,
-                            nibbles[step].cast_signed(),
-                            &mut exact,
-                        )
-                    };
+                next[stream] = self.words(simd, stream, at);
+            }
+            while at < end {
+                for stream in 0..STREAMS {
+                    let words = std::mem::replace(&mut next[stream], self.words(simd, stream, at + 1));
+                    self.add_group(stream, group, exact[stream], &mut sums[stream]);
+                    exact[stream] = [i32x8::splat(simd, 0); ROWS];
+                    let nibbles = [words & 15, (words >> 4) & 15, (words >> 8) & 15, words >> 12];
+                    for step in 0..4 {
+                        self.add_step(stream, 4 * at + step, nibbles[step].cast_signed(), &mut exact[stream]);
+                    }
                 }
-                self.add_group(stream, at >> shift, exact, &mut sums[stream]);
+                (group, at) = (at >> shift, at + 1);
             }
         }
+        for stream in 0..STREAMS {
+            self.add_group(stream, group, exact[stream], &mut sums[stream]);
+        }
+    }
+
+    /// Vector `at` of one stream's codes.
+    ///
+    /// # Safety
+    /// It must be in the row or its padding.
+    #[inline(always)]
+    unsafe fn words<S: Simd>(&self, simd: S, stream: usize, at: usize) -> u16x16<S> {
+        let bytes = self.rows[stream].codes.as_ptr().cast::<[u8; 32]>().wrapping_add(at);
+        prefetch(bytes.wrapping_byte_add(AHEAD));
+        // SAFETY: the caller's promise.
+        u8x32::load_array_ref(simd, unsafe { &*bytes }).bitcast()
     }
 
     /// Adds the products with codes of any width.

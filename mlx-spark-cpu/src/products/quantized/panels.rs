@@ -169,7 +169,8 @@ fn unpack<S: Simd>(
         for (block, groups) in
             groups[index * (SLAB / group_size)..][..count].chunks_mut(LANES).enumerate()
         {
-            let [scales, biases] = row.groups(simd, first + block * LANES);
+            // SAFETY: the columns are inside the row.
+            let [scales, biases] = unsafe { row.groups(simd, first + block * LANES) };
             for (lane, out) in groups.iter_mut().enumerate() {
                 let (start, mut correction) =
                     ((block * LANES + lane) * steps, i32x8::splat(simd, 0));

@@ -153,7 +153,7 @@ impl<'a> Weights<'a> {
         assert!(
             cols.start.is_multiple_of(LANES)
                 && cols.end.is_multiple_of(LANES)
-                && cols.end <= self.shape[1]
+                && cols.start < cols.end && cols.end <= self.shape[1]
         );
         let (steps, shift) =
             (cols.start / LANES..cols.end / LANES, (self.format.group_size / LANES).ilog2());
@@ -162,19 +162,21 @@ impl<'a> Weights<'a> {
             let decoder = Decoder::new(simd, self.format);
             for (index, row) in rows.enumerate() {
                 let (row, mut first_group) = (self.row(row), steps.start >> shift);
-                let [mut scales, mut biases] = row.groups(simd, first_group);
+                // SAFETY: the columns are inside the row.
+                let [mut scales, mut biases] = unsafe { row.groups(simd, first_group) };
                 let (out, _) = out[index * stride..][..cols.len()].as_chunks_mut();
                 for (step, out) in steps.clone().zip(out) {
                     if step >> shift == first_group + LANES {
                         first_group += LANES;
-                        [scales, biases] = row.groups(simd, first_group);
+                        // SAFETY: as above.
+                        [scales, biases] = unsafe { row.groups(simd, first_group) };
                     }
                     let values: f32x16<_> = if whole {
                         // SAFETY: the columns are inside the row.
                         let (low, high) = unsafe { decoder.decode(row.codes, step) }.widen();
                         low.combine(high).to_float()
                     } else {
-                        look_up(simd, table, element(row.codes, step * LANES))
+                        look_up(simd, table, &row.codes.as_chunks().0[step])
                     };
                     let (group, mut rounded) = (((step >> shift) - first_group) % LANES, [T::zeroed(); LANES]);
                     T::store(simd, values * scales[group], &mut rounded);
@@ -217,33 +219,35 @@ pub struct Row<'a> {
 
 impl Row<'_> {
     /// The scales and the biases of sixteen groups from `first`. Those past the end hold anything.
+    ///
+    /// # Safety
+    /// Group `first` must be in the row.
     #[inline(always)]
-    pub fn groups<S: Simd>(&self, simd: S, first: usize) -> [Lanes; 2] {
-        match self.scale_type {
-            ScaleType::Float(dtype) => with_float!(dtype, T => {
-                let start = first * size_of::<T>();
-                [T::load(simd, element(self.scales, start)).into(), T::load(simd, element(self.biases, start)).into()]
-            }),
-            // Adding a negative zero changes nothing, not even the sign of a zero.
-            ScaleType::Byte(table) => {
-                [look_up(simd, table, element(self.scales, first)).into(), [-0.0; LANES]]
+    pub unsafe fn groups<S: Simd>(&self, simd: S, first: usize) -> [Lanes; 2] {
+        // SAFETY: the first is in the row, and the padding covers the other fifteen.
+        unsafe {
+            match self.scale_type {
+                ScaleType::Float(dtype) => with_float!(dtype, T => {
+                    let (scales, biases) = (stream(self.scales, first), stream(self.biases, first));
+                    [T::load(simd, &scales).into(), T::load(simd, &biases).into()]
+                }),
+                // Adding a negative zero changes nothing, not even the sign of a zero.
+                ScaleType::Byte(table) => [look_up(simd, table, &stream(self.scales, first)).into(), [-0.0; LANES]],
             }
         }
     }
-
-    /// Hints at the scales and biases some way beyond group `first`.
-    #[inline(always)]
-    pub fn prefetch_groups(&self, first: usize) {
-        const AHEAD: usize = 256;
-        let size = if let ScaleType::Float(dtype) = self.scale_type { dtype.size() } else { 1 };
-        prefetch(self.scales.as_ptr().wrapping_add(first * size + AHEAD));
-        prefetch(self.biases.as_ptr().wrapping_add(first * size + AHEAD));
-    }
 }
 
+/// Sixteen elements from `first`, with a hint at those that will follow.
+///
+/// # Safety
+/// They must be inside `bytes`.
 #[inline(always)]
-fn element<T: Pod>(bytes: &[u8], start: usize) -> &T {
-    bytemuck::from_bytes(&bytes[start..start + size_of::<T>()])
+unsafe fn stream<T: Pod>(bytes: &[u8], first: usize) -> [T; LANES] {
+    let start = bytes.as_ptr().cast::<T>().wrapping_add(first);
+    prefetch(start.wrapping_add(8 * LANES));
+    // SAFETY: the caller's promise.
+    unsafe { start.cast::<[T; LANES]>().read_unaligned() }
 }
 
 /// The shuffle and the multipliers of a [`Decoder`], for widths from one bit to eight.

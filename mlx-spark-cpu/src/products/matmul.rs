@@ -3,6 +3,7 @@
 use mlx_spark_array::{Complex32, Dtype, Tensor};
 
 use super::direct::{self, FEW_ROWS};
+use super::in_place::{self, Floats};
 use super::matrix::{Matrix, piece};
 use super::panels::{self, Factor, TASK_WORK};
 use super::vector::LANES;
@@ -26,6 +27,10 @@ pub fn run(a: &Tensor, b: &Tensor, out: &Tensor) {
     }
     let count = rows / out.shape()[batch_axes];
     let each = |indices: std::ops::Range<usize>| {
+        if out.dtype() == Dtype::F32 && in_place::is_tiny(rows / count, cols, depth) {
+            // SAFETY: each task has its own matrices of the output.
+            return unsafe { in_place::multiply_tiny([a, b, out], indices) };
+        }
         for index in indices {
             let [a, b, out] = [a, b, out].map(|tensor| Matrix::in_batch(tensor, index));
             // SAFETY: each index has its own matrix of the output.
@@ -69,18 +74,20 @@ unsafe fn multiply_rows(a: Matrix, b: Matrix, out: Matrix) {
     let (count, depth) = (few.rows(), few.cols());
     // The direct kernels gain only where they fill their vectors, or where panels would be empty.
     let streams = if many.is_column_major() {
-        many.strides()[0] == 1 && count <= 4 && (many.rows() >= LANES || count == 1)
+        many.strides()[0] == 1 && (count == 1 || many.rows() >= LANES * count)
     } else {
-        many.has_dense_rows() && count <= FEW_ROWS && depth >= LANES * count
+        many.has_dense_rows() && depth >= LANES * count
     };
-    // SAFETY: the caller's promise.
+    let turned = [a.transposed(), b.transposed()];
+    let (left, right) = (Factor::cheapest(&a, &turned[0]), Factor::cheapest(&b, &turned[1]));
+    // SAFETY: the caller's promise. Outputs have dense rows, and are float32 if the factors are.
     unsafe {
-        if streams {
+        if streams && count <= FEW_ROWS {
             direct::multiply(few, many, target);
+        } else if let Some(a) = Floats::new(a).filter(|_| in_place::suits(b.rows(), depth)) {
+            in_place::multiply(&a, right, 0..depth, out);
         } else {
-            let turned = [a.transposed(), b.transposed()];
-            let (a, b) = (Factor::cheapest(&a, &turned[0]), Factor::cheapest(&b, &turned[1]));
-            panels::multiply_either_way(a, b, 0..depth, out);
+            panels::multiply_either_way(left, right, 0..depth, out);
         }
     }
 }

@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use mlx_spark_array::{Dtype, Element, Tensor};
 
 use super::scratch::Scratch;
-use super::vector::{Float, LANES, prefetch_all, transpose, with_float, with_simd};
+use super::vector::{Float, LANES, prefetch_all, transpose, transpose_from, with_float, with_simd};
 
 /// A matrix whose values can be produced a block at a time.
 pub trait Blocks: Sync {
@@ -16,6 +16,22 @@ pub trait Blocks: Sync {
 
     /// Puts a block in `out`, with its rows `stride` apart.
     fn read(&self, rows: Range<usize>, cols: Range<usize>, out: &mut [f32], stride: usize);
+
+    /// Puts the transpose of a block in `out`, with its rows `stride` apart.
+    fn read_transposed(
+        &self,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        out: &mut [f32],
+        stride: usize,
+    ) {
+        read_and_transpose(
+            &|rows, cols, out, stride| self.read(rows, cols, out, stride),
+            [rows, cols],
+            out,
+            stride,
+        );
+    }
 
     /// Hints that a block will be read soon.
     fn prefetch(&self, _rows: Range<usize>, _cols: Range<usize>) {}
@@ -36,25 +52,40 @@ unsafe impl Sync for Matrix<'_> {}
 
 impl<'a> Matrix<'a> {
     /// The matrix along `axes`, at position `index` of the other axes in row-major order.
-    pub fn of(tensor: &'a Tensor, axes: [usize; 2], mut index: usize) -> Self {
+    pub fn of(tensor: &'a Tensor, axes: [usize; 2], index: usize) -> Self {
+        Self::at(tensor, axes, (0..tensor.ndim()).filter(|axis| !axes.contains(axis)), index)
+    }
+
+    #[inline(always)]
+    fn at(
+        tensor: &'a Tensor,
+        axes: [usize; 2],
+        others: impl DoubleEndedIterator<Item = usize>,
+        mut index: usize,
+    ) -> Self {
         let (shape, strides) = (tensor.shape(), tensor.strides());
         let mut offset = 0;
-        for axis in (0..shape.len()).rev().filter(|axis| !axes.contains(axis)) {
-            offset += (index % shape[axis]) as isize * strides[axis];
-            index /= shape[axis];
+        for axis in others.rev() {
+            // Dividing is slow beside a tiny product, and the outermost axis needs none.
+            let size = shape[axis];
+            let (outer, place) =
+                if index < size { (0, index) } else { (index / size, index % size) };
+            (index, offset) = (outer, offset + place as isize * strides[axis]);
         }
         Self {
             data: tensor.data::<u8>().wrapping_offset(offset * tensor.dtype().size() as isize),
             dtype: tensor.dtype(),
-            shape: axes.map(|axis| shape[axis]),
-            strides: axes.map(|axis| strides[axis]),
+            shape: [shape[axes[0]], shape[axes[1]]],
+            strides: [strides[axes[0]], strides[axes[1]]],
             memory: PhantomData,
         }
     }
 
     /// Matrix `index` of a batch of matrices.
+    #[inline(always)]
     pub fn in_batch(tensor: &'a Tensor, index: usize) -> Self {
-        Self::of(tensor, [tensor.ndim() - 2, tensor.ndim() - 1], index)
+        let axis = tensor.ndim() - 2;
+        Self::at(tensor, [axis, axis + 1], 0..axis, index)
     }
 
     /// `values` as a row-major matrix.
@@ -116,7 +147,7 @@ impl<'a> Matrix<'a> {
     }
 
     #[inline(always)]
-    fn element<T>(&self, row: usize, col: usize) -> *mut T {
+    pub fn element<T>(&self, row: usize, col: usize) -> *mut T {
         let offset = row as isize * self.strides[0] + col as isize * self.strides[1];
         self.data.cast::<T>().wrapping_offset(offset)
     }
@@ -150,7 +181,7 @@ impl<'a> Matrix<'a> {
         if self.has_dense_rows() {
             with_simd!(simd => with_float!(self.dtype, T => self.read_dense::<T, _>(simd, out, stride)));
         } else if self.is_column_major() && self.rows() >= 4 {
-            read_transposed(&self.transposed(), 0..self.cols(), 0..self.rows(), out, stride);
+            self.transposed().read_transposed(0..self.cols(), 0..self.rows(), out, stride);
         } else {
             with_float!(self.dtype, T => for row in 0..self.rows() {
                 for (col, value) in out[row * stride..][..self.cols()].iter_mut().enumerate() {
@@ -236,6 +267,27 @@ impl Blocks for Matrix<'_> {
         self.block(rows, cols).read_all(out, stride);
     }
 
+    fn read_transposed(
+        &self,
+        rows: Range<usize>,
+        cols: Range<usize>,
+        out: &mut [f32],
+        stride: usize,
+    ) {
+        let block = self.block(rows.clone(), cols.clone());
+        if self.dtype != Dtype::F32 || !self.has_dense_rows() {
+            let read = |rows, cols, out: &mut [f32], stride| self.read(rows, cols, out, stride);
+            return read_and_transpose(&read, [rows, cols], out, stride);
+        }
+        for rows in pieces(0..block.rows(), LANES) {
+            let (first, shape) = (block.element(rows.start, 0), [rows.len(), block.cols()]);
+            // SAFETY: these are dense rows of floats inside the view.
+            unsafe {
+                transpose_from(first, self.strides[0], shape, &mut out[rows.start..], stride)
+            };
+        }
+    }
+
     fn prefetch(&self, rows: Range<usize>, cols: Range<usize>) {
         if self.has_dense_rows() {
             for row in rows {
@@ -245,14 +297,10 @@ impl Blocks for Matrix<'_> {
     }
 }
 
-/// Puts the transpose of a block of `source` in `out`, with its rows `stride` apart.
-pub fn read_transposed(
-    source: &dyn Blocks,
-    rows: Range<usize>,
-    cols: Range<usize>,
-    out: &mut [f32],
-    stride: usize,
-) {
+type Read<'a> = &'a dyn Fn(Range<usize>, Range<usize>, &mut [f32], usize);
+
+/// [`Blocks::read_transposed`] by way of [`Blocks::read`].
+fn read_and_transpose(read: Read, [rows, cols]: [Range<usize>; 2], out: &mut [f32], stride: usize) {
     /// Sixteen rows of this many values stay in the first cache.
     const WIDTH: usize = 128;
     let mut piece = Scratch::new(LANES * WIDTH);
@@ -260,7 +308,7 @@ pub fn read_transposed(
         for some_cols in pieces(cols.clone(), WIDTH) {
             let at = (some_cols.start - cols.start) * stride + some_rows.start - rows.start;
             let shape = [some_rows.len(), some_cols.len()];
-            source.read(some_rows.clone(), some_cols, &mut piece, WIDTH);
+            read(some_rows.clone(), some_cols, &mut piece, WIDTH);
             transpose(&piece, WIDTH, shape, &mut out[at..], stride);
         }
     }
@@ -276,5 +324,11 @@ pub fn piece(range: &Range<usize>, size: usize, index: usize) -> Range<usize> {
 /// `range`, cut every `size` elements.
 #[inline]
 pub fn pieces(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+    // `step_by` would divide, which is slow beside a tiny product.
+    let mut start = range.start;
+    std::iter::from_fn(move || {
+        let piece = start..range.end.min(start + size);
+        start = piece.end;
+        (!piece.is_empty()).then_some(piece)
+    })
 }

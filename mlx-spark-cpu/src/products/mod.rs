@@ -2,7 +2,8 @@
 //!
 //! With few rows, as in decoding, a product is bound by memory, and [`direct`] kernels read the
 //! weights once as they are stored. With many it is bound by arithmetic, and [`panels`] feed one
-//! register [`tile`]. No result depends on the number of threads.
+//! register [`tile`], which small float32 products use [`in_place`]. No result depends on the
+//! number of threads.
 
 // Loops over a few registers index several arrays at once, and must unroll without calling closures.
 #![allow(clippy::needless_range_loop)]
@@ -11,6 +12,7 @@ mod attention;
 mod conv;
 mod direct;
 mod gated_delta;
+mod in_place;
 mod matmul;
 mod matrix;
 mod panels;

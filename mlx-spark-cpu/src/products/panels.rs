@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::matrix::{Blocks, Matrix, piece, pieces, read_transposed};
+use super::matrix::{Blocks, Matrix, piece, pieces};
 use super::scratch::Scratch;
 use super::tile::{self, Block, TILE_ROWS, Update};
 use super::vector::{LANES, Lanes};
@@ -52,19 +52,31 @@ impl<'a> Factor<'a> {
     /// Puts a block in `out`, with its rows `stride` apart.
     fn read(&self, rows: Range<usize>, depth: Range<usize>, out: &mut [f32], stride: usize) {
         if self.transposed {
-            read_transposed(self.source, depth, rows, out, stride);
+            self.source.read_transposed(depth, rows, out, stride);
         } else {
             self.source.read(rows, depth, out, stride);
         }
     }
 
     /// Puts up to sixteen rows in `panel`, with zeros in the other lanes.
-    pub fn pack(&self, rows: Range<usize>, depth: Range<usize>, panel: &mut [Lanes]) {
+    fn pack(&self, rows: Range<usize>, depth: Range<usize>, panel: &mut [Lanes]) {
         if rows.len() < LANES {
             panel.fill([0.0; LANES]);
         }
         let turned = Self { transposed: !self.transposed, ..*self };
         turned.read(depth, rows, panel.as_flattened_mut(), LANES);
+    }
+
+    /// Puts `rows` in as many panels as they need.
+    pub fn pack_all(&self, rows: Range<usize>, depth: Range<usize>, panels: &mut [Lanes]) {
+        // Neighbouring panels of a transposed factor share pages, so it is walked across them.
+        let steps = if self.transposed && rows.len() > LANES { 32 } else { depth.len() };
+        for part in pieces(0..depth.len(), steps) {
+            for (panel, rows) in pieces(rows.clone(), LANES).enumerate() {
+                let out = &mut panels[panel * depth.len()..][part.clone()];
+                self.pack(rows, depth.start + part.start..depth.start + part.end, out);
+            }
+        }
     }
 
     /// Hints at part `index` of `parts` of a block.
@@ -125,28 +137,20 @@ pub fn batches(lanes: usize, panel_bytes: usize) -> impl Iterator<Item = Range<u
 }
 
 /// The size of the fewest nearly equal parts of `total` that are at most `most`.
-fn even_share(total: usize, most: usize) -> usize {
-    total.div_ceil(total.div_ceil(most))
+pub fn even_share(total: usize, most: usize) -> usize {
+    if total <= most { total } else { total.div_ceil(total.div_ceil(most)) }
 }
 
 fn pack(factor: Factor, lanes: &Range<usize>, depth: &Range<usize>) -> Scratch<Lanes> {
-    // Neighbouring panels of a transposed factor share pages, so it is walked across them.
-    let (steps, run) = if factor.transposed { (32, 16) } else { (1024, 1) };
-    let (count, slabs) = (lanes.len().div_ceil(LANES), depth.len().div_ceil(steps));
+    let count = lanes.len().div_ceil(LANES);
     let mut panels = Scratch::new(count * depth.len());
     let shared = Shared::new(panels.as_mut_ptr());
-    let grain = (TASK_WORK / 8).div_ceil(steps.min(depth.len()) * run.min(count) * LANES);
-    parallel::for_ranges(count.div_ceil(run) * slabs, grain, &|tasks| {
-        for task in tasks {
-            let part = piece(depth, steps, task % slabs);
-            for panel in piece(&(0..count), run, task / slabs) {
-                // SAFETY: each task has its own steps of its own panels.
-                let out = unsafe {
-                    shared.slice(panel * depth.len() + part.start - depth.start, part.len())
-                };
-                factor.pack(piece(lanes, LANES, panel), part.clone(), out);
-            }
-        }
+    parallel::for_ranges(count, (TASK_WORK / 8).div_ceil(depth.len() * LANES), &|chosen| {
+        // SAFETY: each task has its own panels.
+        let out = unsafe { shared.slice(chosen.start * depth.len(), chosen.len() * depth.len()) };
+        let rows =
+            lanes.start + chosen.start * LANES..lanes.end.min(lanes.start + chosen.end * LANES);
+        factor.pack_all(rows, depth.clone(), out);
     });
     panels
 }
@@ -234,12 +238,12 @@ pub unsafe fn split_depth(
     const LEAST_PART: usize = 2048;
     const MOST_PARTS: usize = 128;
     let size = out.rows() * out.cols();
-    let longest = out.rows().max(out.cols());
-    let part =
-        (TASK_WORK / 4 / size).max(LEAST_PART).max(depth / MOST_PARTS).next_multiple_of(SLAB);
-    if size > SMALL_RESULT || longest > 4 * BLOCK_ROWS || depth < 2 * part {
+    if depth < 2 * LEAST_PART || size > SMALL_RESULT || out.rows().max(out.cols()) > 4 * BLOCK_ROWS
+    {
         return product(0..depth, out);
     }
+    let part =
+        (TASK_WORK / 4 / size).max(LEAST_PART).max(depth / MOST_PARTS).next_multiple_of(SLAB);
     let parts = depth.div_ceil(part);
     let mut sums = Scratch::new(parts * size);
     let all = Matrix::from_slice(&mut sums, [parts * out.rows(), out.cols()]);

@@ -34,9 +34,15 @@ pub enum Update {
 }
 
 impl Update {
-    /// For the part of a product that starts at `depth`.
-    pub fn at(depth: usize) -> Self {
-        if depth == 0 { Self::Replace } else { Self::Add }
+    /// For slab `index` of a product.
+    pub fn at(index: usize) -> Self {
+        if index == 0 { Self::Replace } else { Self::Add }
+    }
+
+    #[inline(always)]
+    pub fn apply<S: Simd>(self, product: f32x16<S>, sum: &mut Lanes) {
+        let new = if self == Self::Add { product + f32::load(product.simd, sum) } else { product };
+        new.store_array(sum);
     }
 }
 
@@ -88,20 +94,36 @@ fn tile<S: Simd, const ROWS: usize>(
     sums: &mut [Lanes],
     update: Update,
 ) {
-    let mut rows = [&[][..]; ROWS];
+    let mut rows = [std::ptr::null(); ROWS];
     for (index, row) in rows.iter_mut().enumerate() {
-        *row = &block.values[index * block.stride..][..panel.len()];
+        *row = block.values[index * block.stride..][..panel.len()].as_ptr();
     }
+    // SAFETY: each row was cut to the panel's length.
+    let totals = unsafe { sum_products(simd, rows, 0..panel.len() as isize, panel) };
+    for (total, sum) in totals.into_iter().zip(&mut sums[..ROWS]) {
+        update.apply(total, sum);
+    }
+}
+
+/// For each row, the sum of each of the panel's vectors times the value at the matching offset.
+///
+/// # Safety
+/// Every row must be readable at every offset.
+#[inline(always)]
+pub unsafe fn sum_products<S: Simd, const ROWS: usize>(
+    simd: S,
+    rows: [*const f32; ROWS],
+    offsets: impl Iterator<Item = isize>,
+    panel: &[Lanes],
+) -> [f32x16<S>; ROWS] {
     let mut totals = [f32x16::splat(simd, 0.0); ROWS];
-    for (k, lanes) in panel.iter().enumerate() {
+    for (lanes, offset) in panel.iter().zip(offsets) {
+        prefetch(std::ptr::from_ref(lanes).wrapping_add(8));
         let lanes = f32::load(simd, lanes);
         for (total, row) in totals.iter_mut().zip(rows) {
-            // SAFETY: each row was cut to the panel's length.
-            *total = lanes.mul_add(unsafe { *row.get_unchecked(k) }, *total);
+            // SAFETY: the caller's promise.
+            *total = lanes.mul_add(unsafe { *row.offset(offset) }, *total);
         }
     }
-    for (total, sum) in totals.into_iter().zip(&mut sums[..ROWS]) {
-        let total = if update == Update::Add { total + f32::load(simd, sum) } else { total };
-        total.store_array(sum);
-    }
+    totals
 }

@@ -92,9 +92,12 @@ pub trait Float: bytemuck::Pod + Send + Sync {
         for (values, out) in whole.iter().zip(out_whole) {
             Self::load(simd, values).store_array(out);
         }
-        for (value, out) in rest.iter().zip(out_rest) {
-            *out = value.widen();
-        }
+        in_short_runs(
+            rest,
+            out_rest,
+            #[inline(always)]
+            |value| value.widen(),
+        );
     }
 }
 
@@ -182,6 +185,39 @@ impl Float for f16 {
     }
 }
 
+/// Copies at most sixteen values.
+#[inline(always)]
+pub fn copy_short(values: &[f32], out: &mut [f32]) {
+    in_short_runs(
+        values,
+        out,
+        #[inline(always)]
+        |value| value,
+    );
+}
+
+/// Converts at most sixteen values as two runs of a fixed length, which may overlap. A loop would
+/// take several times as long.
+#[inline(always)]
+fn in_short_runs<T: Copy>(values: &[T], out: &mut [f32], convert: impl Fn(T) -> f32 + Copy) {
+    #[inline(always)]
+    fn ends<T: Copy, const LEN: usize>(values: &[T], out: &mut [f32], convert: impl Fn(T) -> f32) {
+        for start in [0, values.len() - LEN] {
+            let run: [T; LEN] = *values[start..].first_chunk().expect("a run fits");
+            for (out, value) in out[start..][..LEN].iter_mut().zip(run) {
+                *out = convert(value);
+            }
+        }
+    }
+    match values.len() {
+        0 => {}
+        1 => out[0] = convert(values[0]),
+        2..4 => ends::<T, 2>(values, out, convert),
+        4..8 => ends::<T, 4>(values, out, convert),
+        _ => ends::<T, 8>(values, out, convert),
+    }
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
@@ -251,23 +287,39 @@ pub fn transpose(
     out: &mut [f32],
     out_stride: usize,
 ) {
+    assert!(rows == 0 || (rows - 1) * stride + cols <= values.len());
+    // SAFETY: the matrix lies inside the slice.
+    unsafe { transpose_from(values.as_ptr(), stride as isize, [rows, cols], out, out_stride) };
+}
+
+/// [`transpose`] for rows that no slice holds.
+///
+/// # Safety
+/// Each row must be readable.
+pub unsafe fn transpose_from(
+    values: *const f32,
+    stride: isize,
+    [rows, cols]: [usize; 2],
+    out: &mut [f32],
+    out_stride: usize,
+) {
     if rows == 0 || cols == 0 {
         return;
     }
-    assert!((rows - 1) * stride + cols <= values.len());
     assert!((cols - 1) * out_stride + rows <= out.len());
+    let source =
+        |row: usize, col: usize| values.wrapping_offset(row as isize * stride + col as isize);
     let (whole_rows, whole_cols) = (rows & !3, cols & !3);
     with_simd!(simd => for col in (0..whole_cols).step_by(4) {
         for row in (0..whole_rows).step_by(4) {
             let mut square = [f32x4::splat(simd, 0.0); 4];
             for (i, line) in square.iter_mut().enumerate() {
-                let at = (row + i) * stride + col;
-                // SAFETY: the square lies inside the matrix, whose extent was checked above.
-                *line = f32x4::from_slice(simd, unsafe { values.get_unchecked(at..at + 4) });
+                // SAFETY: the square lies inside the matrix.
+                *line = f32x4::load_array_ref(simd, unsafe { &*source(row + i, col).cast() });
             }
             for (i, line) in transpose_four(square).into_iter().enumerate() {
                 let at = (col + i) * out_stride + row;
-                // SAFETY: as above.
+                // SAFETY: the extent of `out` was checked above.
                 line.store_slice(unsafe { out.get_unchecked_mut(at..at + 4) });
             }
         }
@@ -275,7 +327,8 @@ pub fn transpose(
     let first_ragged_row = if whole_cols == cols { whole_rows } else { 0 };
     for row in first_ragged_row..rows {
         for col in if row < whole_rows { whole_cols } else { 0 }..cols {
-            out[col * out_stride + row] = values[row * stride + col];
+            // SAFETY: the element is inside the matrix.
+            out[col * out_stride + row] = unsafe { *source(row, col) };
         }
     }
 }

@@ -97,6 +97,7 @@ fn depthwise() {
 #[test]
 fn many_channels_positions_and_taps() {
     check(&[1, 5, 5, 37], &[20, 3, 3, 37], &[PADDED, PADDED], Dtype::F32, Layout::Dense);
+    check(&[1, 5, 5, 37], &[20, 3, 3, 37], &[PADDED, PADDED], Dtype::F16, Layout::Dense);
     check(&[3, 150, 3], &[2, 5, 3], &[PADDED], Dtype::BF16, Layout::Dense);
     // The shape of a weight's gradient.
     check(&[3, 602, 17], &[4, 600, 17], &[PLAIN], Dtype::F32, Layout::Dense);
@@ -112,5 +113,7 @@ fn every_layout() {
 
 #[test]
 fn padding_alone_gives_zeros() {
+    let beside = ConvAxis { padding: (-4, 5), ..PLAIN };
+    check(&[1, 3, 2], &[3, 2, 2], &[beside], Dtype::F32, Layout::Dense);
     check(&[1, 0, 2], &[3, 2, 2], &[PADDED], Dtype::F32, Layout::Dense);
 }

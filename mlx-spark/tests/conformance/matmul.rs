@@ -74,8 +74,12 @@ fn many_rows() {
             check(size, dtype, layouts);
         }
     }
+    // A right factor in two slabs, and one too large to stay in a cache.
+    check([15, 400, 21], Dtype::F32, AS_STORED[1]);
+    check([13, 520, 260], Dtype::F32, AS_STORED[0]);
     // More rows and columns than one task takes, and an outer product.
     check([410, 5, 430], Dtype::F32, AS_STORED[0]);
+    check([410, 5, 430], Dtype::BF16, AS_STORED[1]);
     check([40, 1, 50], Dtype::BF16, AS_STORED[1]);
 }
 

@@ -163,12 +163,17 @@ impl<'a, const ROWS: usize, const STREAMS: usize> Pass<'a, ROWS, STREAMS> {
                         self.start_block(simd, &rows[1], &groups, &mut scales[1], &mut sums[1]);
                     }
                     let block = Block { rows: &rows, levels, scales: &scales, groups, shift };
-                    if PACKED { block.add_nibbles(simd, &mut sums) } else { block.add_decoded(simd, decoder, &mut sums) }
+                    if PACKED {
+                        block.add_nibbles(simd, &mut sums)
+                    } else {
+                        block.add_decoded(simd, decoder, &mut sums)
+                    }
                 }
             }
             for stream in 0..STREAMS {
                 for row in 0..ROWS {
-                    totals[row * stride + self.starts[stream] - self.starts[0] + index] = sums[stream][row].reduce_sum();
+                    totals[row * stride + self.starts[stream] - self.starts[0] + index] =
+                        sums[stream][row].reduce_sum();
                 }
             }
         }
@@ -180,7 +185,14 @@ impl<'a, const ROWS: usize, const STREAMS: usize> Pass<'a, ROWS, STREAMS> {
     /// # Safety
     /// The groups must be in the row.
     #[inline(always)]
-    unsafe fn start_block<S: Simd>(&self, simd: S, weights: &Row, groups: &Range<usize>, products: &mut [Lanes; ROWS], sums: &mut [f32x8<S>; ROWS]) {
+    unsafe fn start_block<S: Simd>(
+        &self,
+        simd: S,
+        weights: &Row,
+        groups: &Range<usize>,
+        products: &mut [Lanes; ROWS],
+        sums: &mut [f32x8<S>; ROWS],
+    ) {
         const PLACES: [i32; LANES] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
         // SAFETY: the caller's promise.
         let [scales, biases] = unsafe { weights.groups(simd, groups.start) };
@@ -266,12 +278,18 @@ impl<const ROWS: usize, const STREAMS: usize> Block<'_, ROWS, STREAMS> {
             }
             while at < end {
                 for stream in 0..STREAMS {
-                    let words = std::mem::replace(&mut next[stream], self.words(simd, stream, at + 1));
+                    let words =
+                        std::mem::replace(&mut next[stream], self.words(simd, stream, at + 1));
                     self.add_group(stream, group, exact[stream], &mut sums[stream]);
                     exact[stream] = [i32x8::splat(simd, 0); ROWS];
                     let nibbles = [words & 15, (words >> 4) & 15, (words >> 8) & 15, words >> 12];
                     for step in 0..4 {
-                        self.add_step(stream, 4 * at + step, nibbles[step].cast_signed(), &mut exact[stream]);
+                        self.add_step(
+                            stream,
+                            4 * at + step,
+                            nibbles[step].cast_signed(),
+                            &mut exact[stream],
+                        );
                     }
                 }
                 (group, at) = (at >> shift, at + 1);

@@ -153,7 +153,8 @@ impl<'a> Weights<'a> {
         assert!(
             cols.start.is_multiple_of(LANES)
                 && cols.end.is_multiple_of(LANES)
-                && cols.start < cols.end && cols.end <= self.shape[1]
+                && cols.start < cols.end
+                && cols.end <= self.shape[1]
         );
         let (steps, shift) =
             (cols.start / LANES..cols.end / LANES, (self.format.group_size / LANES).ilog2());
@@ -232,7 +233,9 @@ impl Row<'_> {
                     [T::load(simd, &scales).into(), T::load(simd, &biases).into()]
                 }),
                 // Adding a negative zero changes nothing, not even the sign of a zero.
-                ScaleType::Byte(table) => [look_up(simd, table, &stream(self.scales, first)).into(), [-0.0; LANES]],
+                ScaleType::Byte(table) => {
+                    [look_up(simd, table, &stream(self.scales, first)).into(), [-0.0; LANES]]
+                }
             }
         }
     }

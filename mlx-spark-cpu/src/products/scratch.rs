@@ -1,4 +1,7 @@
 //! Working memory that each thread keeps from one product to the next.
+//!
+//! The pool behind arrays takes a lock and can refuse. These buffers are taken inside tasks, many
+//! times a product, and the caches bound their sizes.
 
 use std::cell::RefCell;
 use std::marker::PhantomData;
@@ -19,7 +22,14 @@ unsafe impl Zeroable for CacheLine {}
 unsafe impl Pod for CacheLine {}
 
 thread_local! {
-    static SPARE: RefCell<Vec<Vec<CacheLine>>> = const { RefCell::new(Vec::new()) };
+    /// Small buffers and large ones. Few large ones are in use at once, and keeping them apart stops
+    /// every buffer from growing to their size in turn.
+    static SPARE: RefCell<[Vec<Vec<CacheLine>>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+}
+
+/// Which of the spare buffers suit this many lines.
+fn class(lines: usize) -> usize {
+    usize::from(lines * size_of::<CacheLine>() > 1 << 20)
 }
 
 /// A slice aligned to a cache line, which holds whatever its last user left.
@@ -32,7 +42,8 @@ pub struct Scratch<T> {
 impl<T: Pod> Scratch<T> {
     pub fn new(len: usize) -> Self {
         let needed = (len * size_of::<T>()).div_ceil(size_of::<CacheLine>());
-        let mut lines = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
+        let mut lines =
+            SPARE.with_borrow_mut(|spare| spare[class(needed)].pop()).unwrap_or_default();
         if lines.len() < needed {
             lines = vec![CacheLine::zeroed(); needed];
         }
@@ -68,7 +79,8 @@ impl<T: Pod> DerefMut for Scratch<T> {
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
         if size_of_val(&self.lines[..]) <= KEEP_BYTES {
-            SPARE.with_borrow_mut(|spare| spare.push(std::mem::take(&mut self.lines)));
+            let lines = std::mem::take(&mut self.lines);
+            SPARE.with_borrow_mut(|spare| spare[class(lines.len())].push(lines));
         }
     }
 }

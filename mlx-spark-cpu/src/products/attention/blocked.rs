@@ -62,7 +62,9 @@ fn attend(problem: &Problem, key_head: usize, indices: Range<usize>) {
         .map(|(indices, memory)| Panel::new(problem, key_head, indices, memory, &mut rows))
         .collect();
 
-    let visible = problem.visible_to_any(&indices);
+    // Blocks start at fixed places, so that sums do not depend on how the queries were shared out.
+    let Range { start, end } = problem.visible_to_any(&indices);
+    let visible = start - start % KEYS..end;
     let most = visible.len().min(KEYS);
     let (k_stride, v_stride) = (Block::stride_for(key_width), Block::stride_for(most));
     let mut k = Scratch::filled(most.next_multiple_of(TILE_ROWS) * k_stride, 0.0);

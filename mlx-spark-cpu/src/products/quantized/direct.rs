@@ -255,7 +255,13 @@ impl<const ROWS: usize, const STREAMS: usize> Block<'_, ROWS, STREAMS> {
             // SAFETY: the caller's promise.
             let levels =
                 i16x16::load_array_ref(codes.simd, unsafe { &*self.levels[stream][row].add(step) });
-            exact[row] += codes.pairwise_dot_product(levels);
+            // Any lane may take any product, and NEON multiplies and adds in one instruction.
+            exact[row] = if cfg!(target_arch = "aarch64") {
+                let (low, high) = codes.widening_mul(levels);
+                exact[row] + low + high
+            } else {
+                exact[row] + codes.pairwise_dot_product(levels)
+            };
         }
     }
 

@@ -226,7 +226,9 @@ fn tile<S: Simd>(
             *exact += row.groups[group][0].to_bits() as i32;
         }
         let codes = rows.map(|row| &row.steps[group * steps..][..steps]);
-        for (step, [x0, x1]) in levels.as_chunks().0[..steps].iter().enumerate() {
+        let levels = &levels.as_chunks().0[..steps];
+        for step in 0..steps {
+            let [x0, x1] = &levels[step];
             let (x0, x1) = (load_pairs(simd, x0), load_pairs(simd, x1));
             for (exact, codes) in exact.iter_mut().zip(codes) {
                 let [w0, w1] = codes[step];

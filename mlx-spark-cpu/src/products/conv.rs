@@ -188,11 +188,10 @@ impl Patches<'_> {
                 .starts::<f64>(rows.clone(), self.first_channel)
                 .zip(patches.chunks_exact_mut(depth))
             {
-                // SAFETY: each window lies inside the padded input.
-                patch
-                    .iter_mut()
-                    .zip(self.offsets)
-                    .for_each(|(value, &offset)| *value = unsafe { *start.offset(offset) });
+                for (value, &offset) in patch.iter_mut().zip(self.offsets) {
+                    // SAFETY: each window lies inside the padded input.
+                    *value = unsafe { *start.offset(offset) };
+                }
             }
             let patches = Matrix::from_slice(&mut patches, [rows.len(), depth]);
             // SAFETY: each task has its own rows.

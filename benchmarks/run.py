@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import general  # noqa: F401 (registers its families)
+import products  # noqa: F401 (registers its families)
 import torch
 from harness import FAMILIES, measure
 

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, ThreadId};
 
 use mlx_spark_array::{Device, Stream, StreamGuard};
 use pyo3::prelude::*;
@@ -121,24 +122,35 @@ impl<'py> ToPython<'py> for Device {
     }
 }
 
-/// An ordered queue of work on one device. Any thread may use it.
-#[pyclass(name = "Stream", module = "mlx_spark.core", frozen, eq, hash)]
-#[derive(PartialEq, Hash)]
-pub struct PyStream(Stream);
+/// An ordered queue of work on one device.
+#[pyclass(name = "Stream", module = "mlx_spark.core", frozen)]
+pub struct PyStream {
+    stream: Stream,
+    /// The only thread that may build operations on it, if there is one.
+    owner: Option<ThreadId>,
+}
 
 #[pymethods]
 impl PyStream {
+    fn __eq__(&self, other: &Bound<'_, PyAny>) -> bool {
+        other.cast::<Self>().is_ok_and(|other| other.get().stream == self.stream)
+    }
+
+    fn __hash__(&self) -> usize {
+        self.stream.index()
+    }
+
     /// The stream's device.
     #[getter]
     fn device(&self) -> PyDevice {
-        self.0.device().into()
+        self.stream.device().into()
     }
 
     /// What has been done on this stream: `kernels` run, `copied_bytes` of updates that could not
     /// be made in place, `transfers` between devices and their `transferred_bytes`, and
     /// `composed_fast_ops`, which had no kernel of their own.
     fn counters(&self) -> HashMap<&'static str, u64> {
-        let counters = self.0.counters();
+        let counters = self.stream.counters();
         HashMap::from([
             ("kernels", counters.kernels),
             ("copied_bytes", counters.copied_bytes),
@@ -149,7 +161,7 @@ impl PyStream {
     }
 
     fn __repr__(&self) -> String {
-        format!("Stream({}, {})", self.device().__repr__(), self.0.index())
+        format!("Stream({}, {})", self.device().__repr__(), self.stream.index())
     }
 }
 
@@ -191,7 +203,15 @@ impl ThreadLocalStream {
 impl<'py> FromPython<'py> for Stream {
     fn from_python(object: &Bound<'py, PyAny>) -> Result<Self> {
         if let Ok(stream) = object.cast::<PyStream>() {
-            Ok(stream.get().0)
+            let PyStream { stream, owner } = *stream.get();
+            if owner.is_some_and(|owner| owner != thread::current().id()) {
+                raise!(
+                    PyRuntimeError,
+                    "{stream:?} belongs to the thread that made it; to use a stream from several \
+                     threads, make it with new_thread_unsafe_stream or new_thread_local_stream"
+                );
+            }
+            Ok(stream)
         } else if let Ok(local) = object.cast::<ThreadLocalStream>() {
             local.get().stream()
         } else if PyDevice::from_python(object).is_ok() {
@@ -204,7 +224,7 @@ impl<'py> FromPython<'py> for Stream {
 
 impl<'py> ToPython<'py> for Stream {
     fn to_python(self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        PyStream(self).to_python(py)
+        PyStream { stream: self, owner: None }.to_python(py)
     }
 }
 
@@ -284,8 +304,14 @@ pub fn set_default_stream(stream: Stream) {
     stream.set_default();
 }
 
+/// A new stream on `device`, on which only this thread may build operations. Any thread may use
+/// their results.
+pub fn new_stream(device: Device) -> Result<PyStream> {
+    Ok(PyStream { stream: Stream::new(device)?, owner: Some(thread::current().id()) })
+}
+
 /// A new stream on `device`, which any thread may use.
-pub fn new_stream(device: Device) -> Result<Stream> {
+pub fn new_thread_unsafe_stream(device: Device) -> Result<Stream> {
     Ok(Stream::new(device)?)
 }
 

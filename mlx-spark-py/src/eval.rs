@@ -51,7 +51,7 @@ pub fn synchronize(py: Python<'_>, stream: Option<Stream>) -> Result<()> {
     detached(py, || mlx_spark_array::synchronize(stream))
 }
 
-/// Waits for the work on every stream. Streams belong to no thread, so there is nothing to free.
+/// Waits for the work on every stream. Streams last as long as the process, so none is freed.
 pub fn clear_streams(py: Python<'_>) -> Result<()> {
     let mut streams = Stream::all().into_iter().filter(|stream| stream.device().is_available());
     streams.try_for_each(|stream| synchronize(py, Some(stream)))

@@ -14,11 +14,11 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import mlx_spark.nn as nn
 import numpy as np
 import pytest
 
 import mlx_spark.core as mx
+import mlx_spark.nn as nn
 
 # What counts as refusing bad input. A crash or a Rust panic does not.
 REFUSED = (ValueError, IndexError, RuntimeError, OSError, ArithmeticError, MemoryError)

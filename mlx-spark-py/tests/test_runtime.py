@@ -100,6 +100,13 @@ def test_operations_run_on_the_chosen_stream():
     assert stream.counters()["kernels"] == 2
 
 
+def test_a_new_stream_belongs_to_its_thread():
+    own, shared = mx.new_stream(mx.cpu), mx.new_thread_unsafe_stream(mx.cpu)
+    with pytest.raises(RuntimeError, match="new_thread_unsafe_stream"):
+        in_another_thread(lambda: mx.ones(1, stream=own))
+    assert in_another_thread(lambda: mx.ones(1, stream=shared).item()) == 1
+
+
 def test_a_thread_local_stream_differs_between_threads():
     local = mx.new_thread_local_stream(mx.cpu)
 

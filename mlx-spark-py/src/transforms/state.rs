@@ -126,13 +126,15 @@ impl State {
     }
 }
 
+type Entries<'py> = Vec<(Object<'py>, Object<'py>)>;
+
 /// The contents of captured trees before a trace. A trace that is abandoned would otherwise leave
 /// them holding arrays that have no value.
 #[derive(Default)]
 pub struct Snapshot<'py> {
     arrays: Vec<(Bound<'py, PyArray>, Array)>,
     lists: Vec<(Bound<'py, PyList>, Bound<'py, PyList>)>,
-    dicts: Vec<(Bound<'py, PyDict>, Vec<(Object<'py>, Object<'py>)>)>,
+    dicts: Vec<(Bound<'py, PyDict>, Entries<'py>)>,
 }
 
 impl Snapshot<'_> {

@@ -90,8 +90,11 @@ impl Binding {
             (Some("tuple") | None, _) => ("give", inferred),
             (Some(stated), _) => ("give", stated.into()),
         };
-        let (name, doc, body) =
-            (row.name.clone(), docstring(&function), format!("c.{give}({call})"));
+        let body = match function.returns.as_str() {
+            "" => format!("{{ {call}; c.give(()) }}"),
+            _ => format!("c.{give}({call})"),
+        };
+        let (name, doc) = (row.name.clone(), docstring(&function));
         Ok(Self { name, doc, parameters, returns, body, stream })
     }
 }

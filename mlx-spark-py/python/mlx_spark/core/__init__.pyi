@@ -1339,7 +1339,8 @@ def set_default_stream(stream: Stream | Device | DeviceType) -> None:
     """Makes `stream` the one that this thread uses for its device."""
 
 def new_stream(device: Device | DeviceType) -> Stream:
-    """A new stream on `device`, which any thread may use."""
+    """A new stream on `device`, on which only this thread may build operations. Any thread may use
+    their results."""
 
 def new_thread_unsafe_stream(device: Device | DeviceType) -> Stream:
     """A new stream on `device`, which any thread may use."""
@@ -1364,7 +1365,7 @@ def synchronize(stream: StreamOrDevice = None) -> None:
     """Waits for the work that has been started on `stream`, or on the default stream."""
 
 def clear_streams() -> None:
-    """Waits for the work on every stream. Streams belong to no thread, so there is nothing to free."""
+    """Waits for the work on every stream. Streams last as long as the process, so none is freed."""
 
 def export_to_dot(file: Any, *args: Any, **kwargs: Any) -> None:
     """Writes the pending graph of the given arrays, in Graphviz's DOT language, to a path or an open

@@ -275,3 +275,94 @@ impl<'py> Swaps<'py> {
             .map(drop)
     }
 }
+
+/// Gives a function copies of its arguments' plain containers, with other arrays in them, and passes
+/// on to the originals whatever the function changes. An original that is also reached in another
+/// way, or by another thread, so keeps its own arrays. A module has to stay the same object, and is
+/// swapped in place.
+#[derive(Default)]
+pub struct Copies<'py> {
+    swaps: Swaps<'py>,
+    swapped_in_place: Vec<Object<'py>>,
+    /// Each copied list or dict, with the entries that it was given.
+    copies: Vec<(Object<'py>, Vec<Object<'py>>)>,
+}
+
+impl<'py> Copies<'py> {
+    /// `tree` with each array swapped for the next of `arrays`.
+    pub fn apply(
+        &mut self,
+        tree: &Object<'py>,
+        arrays: &mut dyn Iterator<Item = Array>,
+    ) -> Result<Object<'py>> {
+        self.copy(tree, arrays, 0)
+    }
+
+    fn copy(
+        &mut self,
+        tree: &Object<'py>,
+        arrays: &mut dyn Iterator<Item = Array>,
+        depth: usize,
+    ) -> Result<Object<'py>> {
+        let py = tree.py();
+        let mut child = |child: Object<'py>| self.copy(&child, arrays, deeper(depth)?);
+        let copy = match Node::of(tree) {
+            Node::Tuple(tuple) => {
+                tuple_of(&tuple.get_type(), tuple.iter().map(child).collect::<Result<_>>()?)?
+            }
+            Node::List(list) if tree.is_exact_instance_of::<PyList>() => {
+                list.iter().map(child).collect::<Result<Vec<_>>>().to_python(py)?
+            }
+            Node::Dict(dict) if tree.is_exact_instance_of::<PyDict>() => {
+                let copy = PyDict::new(py);
+                for (key, value) in dict {
+                    copy.set_item(key, child(value)?)?;
+                }
+                copy.into_any()
+            }
+            Node::List(_) | Node::Dict(_) => {
+                self.swapped_in_place.push(tree.clone());
+                return self.swaps.apply(tree, arrays);
+            }
+            Node::Array(_) | Node::Other(_) => return self.swaps.apply(tree, arrays),
+        };
+        self.swaps
+            .0
+            .insert(copy.as_ptr(), Swap { original: tree.clone(), _stand_in: copy.clone() });
+        self.copies.push((copy.clone(), entries(&copy)));
+        Ok(copy)
+    }
+
+    /// Ends the call: originals regain their arrays, and take on the changes made to their copies.
+    pub fn finish(self) -> Result<()> {
+        self.swapped_in_place.iter().try_for_each(|tree| self.swaps.undo(tree))?;
+        let original = |object: &Object<'py>| {
+            self.swaps.0.get(&object.as_ptr()).map_or(object, |swap| &swap.original).clone()
+        };
+        for (copy, given) in &self.copies {
+            let now = entries(copy);
+            if now.iter().map(Bound::as_ptr).eq(given.iter().map(Bound::as_ptr)) {
+                continue;
+            }
+            let now: Vec<_> = now.iter().map(original).collect();
+            match Node::of(&original(copy)) {
+                Node::List(list) => list.set_slice(0, list.len(), &now.to_python(copy.py())?)?,
+                Node::Dict(dict) => {
+                    dict.clear();
+                    now.chunks(2).try_for_each(|entry| dict.set_item(&entry[0], &entry[1]))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The items of a list, or a dict's keys and values in turn.
+fn entries<'py>(container: &Object<'py>) -> Vec<Object<'py>> {
+    match Node::of(container) {
+        Node::List(list) => list.iter().collect(),
+        Node::Dict(dict) => dict.iter().flat_map(|(key, value)| [key, value]).collect(),
+        _ => Vec::new(),
+    }
+}

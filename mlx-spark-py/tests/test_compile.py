@@ -1,6 +1,8 @@
 """`compile`, and exporting functions."""
 
 import copy
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -54,6 +56,19 @@ def test_captured_state_is_read_and_written():
     del state["last"]
     step(mx.array(1))
     assert (state["count"], state["last"]) == (4, 14)
+
+
+def test_threads_that_share_captured_state_take_turns():
+    state = {"count": mx.array(0)}
+
+    @partial(mx.compile, inputs=state, outputs=state)
+    def step(amount):
+        time.sleep(0.01)
+        state["count"] = state["count"] + amount
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(step, range(1, 5)))
+    assert state["count"].item() == 10
 
 
 def test_an_abandoned_trace_leaves_the_state_as_it_was():

@@ -1,5 +1,6 @@
 """Transforms over trees. The rules of each primitive are tested in Rust."""
 
+import copy
 import gc
 import inspect
 import weakref
@@ -58,12 +59,33 @@ def test_a_container_is_passed_as_itself_and_restored_after_an_error():
         lambda x: mx.vmap(mx.exp)(x),
         lambda x: mx.vmap(mx.add, in_axes=(0,))(x[None], x[None]),
         lambda x: mx.vmap(lambda a: a.item())(x[None]),
-        lambda x: mx.eval(mx.vmap(mx.exp, out_axes=None)(x[None])),
+        lambda x: mx.vmap(mx.exp, out_axes=None)(x[None]),
     ],
 )
 def test_misuse_raises(call):
     with pytest.raises(ValueError):
         call(mx.array(1.0))
+
+
+def test_a_shared_container_is_differentiated_only_where_selected():
+    p = {"w": mx.array(2.0)}
+    assert mx.grad(lambda a, b: a["w"] * b["w"] ** 2 * p["w"])(p, p)["w"] == 8
+    first, second = mx.grad(lambda pair: pair[0]["w"] * 3 + pair[1]["w"])([p, p])
+    assert (first["w"], second["w"]) == (3, 1)
+
+
+def test_changes_to_a_differentiated_container_reach_the_caller():
+    def f(tree):
+        tree["seen"] = "yes"
+        tree["items"].append(5)
+        return tree["items"][0] * 2
+
+    weight = mx.array(1.0)
+    items = [weight]
+    tree = {"items": items}
+    mx.grad(f)(tree)
+    assert tree["seen"] == "yes" and tree["items"] is items
+    assert items[0] is weight and items[1] == 5
 
 
 def test_jvp_and_vjp():
@@ -119,6 +141,19 @@ def test_custom_rules_replace_each_transform():
     assert mx.grad(f)(one) == mx.grad(mx.compile(f))(one) == 8
     assert mx.jvp(f, [one], [one])[1] == [11]
     assert mx.vmap(f)(mx.array([1.0, 2.0])).tolist() == [-1, -2]
+
+
+def test_a_custom_rule_gets_the_values_of_keyword_arrays():
+    scaled = mx.custom_function(lambda x, *, by: x * by)
+    scaled.vjp(lambda x, cotangent, output, by: cotangent * by * 10)
+
+    def f(x, by):
+        return scaled(x, by=by)
+
+    x, by = mx.array([1.0, 1.0]), mx.array([2.0, 3.0])
+    for wrap in (mx.compile, mx.vmap):
+        assert mx.grad(lambda x, wrap=wrap: wrap(f)(x, by).sum())(x).tolist() == [20, 30]
+    assert copy.deepcopy(scaled) is scaled
 
 
 def test_checkpoint_keeps_results_and_gradients():

@@ -4,7 +4,9 @@ use std::hash::{Hash, Hasher};
 
 use mlx_spark_array::{Array, Stream};
 use mlx_spark_compile::Cache;
+use pyo3::intern;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyComplex, PyFloat, PyInt, PyString};
 
 use super::state::{Snapshot, State};
@@ -53,6 +55,17 @@ pub struct Compiler {
     cache: Cache<Key, Traced>,
 }
 
+/// A held lock.
+struct Turn<'py>(Object<'py>);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        if let Err(error) = self.0.call_method0(intern!(self.0.py(), "release")) {
+            error.write_unraisable(self.0.py(), None);
+        }
+    }
+}
+
 /// What a trace gives besides arrays.
 struct Traced {
     result: Structure,
@@ -76,6 +89,7 @@ impl Compiler {
             return arguments.pass_to(function);
         }
         let py = function.py();
+        let _turn = self.take_turn(py)?;
         let run = || -> Result<_> {
             let (key, arrays) = self.signature(arguments)?;
             let mut snapshot = Snapshot::default();
@@ -100,6 +114,7 @@ impl Compiler {
         function: &Object<'py>,
         arguments: &Arguments<'py>,
     ) -> Result<String> {
+        let _turn = self.take_turn(function.py())?;
         let (key, arrays) = self.signature(arguments)?;
         let mut snapshot = Snapshot::default();
         let plan = self.cache.plan(key, &arrays, |arrays| {
@@ -117,6 +132,19 @@ impl Compiler {
             ("evictions", all.evictions),
             ("entries", all.entries as u64),
         ]
+    }
+
+    /// Captured trees hold placeholders during a trace, so calls that capture any run one at a time.
+    fn take_turn<'py>(&self, py: Python<'py>) -> PyResult<Option<Turn<'py>>> {
+        static LOCK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+        if self.captured().next().is_none() {
+            return Ok(None);
+        }
+        // Python's lock lets go of the GIL while it waits, and hears Ctrl-C.
+        let create = || py.import("_thread")?.call_method0("RLock").map(Bound::unbind);
+        let lock = LOCK.get_or_try_init(py, create)?.bind(py);
+        lock.call_method0(intern!(py, "acquire"))?;
+        Ok(Some(Turn(lock.clone())))
     }
 
     /// The key of a call, and the arrays of its arguments and of the captured inputs.

@@ -44,14 +44,18 @@ impl CustomFunction {
         } else {
             positional.clone().into_any()
         };
-        let (primals, inputs) = Structure::split(&tree)?;
+        let (primals, mut inputs) = Structure::split(&tree)?;
+        // Keyword arrays are inputs too, so that a rule that runs after a trace gets their real values.
+        let (keywords, constants) = Structure::split(&arguments.keywords)?;
+        for constant in constants {
+            inputs.push(constant.stop_gradient()?);
+        }
         let returned = arguments.pass_to(self.function.bind(py))?;
         if !inputs.iter().any(Array::is_traced) {
             return Ok(returned);
         }
         let (result, outputs) = Structure::split(&returned)?;
-        let call =
-            Arc::new(Call { primals, result, keywords: arguments.keywords.clone().unbind() });
+        let call = Arc::new(Call { primals, result, keywords });
         let [vjp, jvp, vmap] =
             self.rules().each_ref().map(|rule| Some((call.clone(), rule.as_ref()?.clone_ref(py))));
         let rules = CustomRules {
@@ -105,6 +109,15 @@ impl CustomFunction {
         self.set_rule(2, f)
     }
 
+    /// Like any function, it is pickled by its name and is its own copy.
+    fn __reduce__<'py>(this: Bound<'py, Self>) -> PyResult<Object<'py>> {
+        this.getattr("__qualname__")
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, _memo: Object<'py>) -> Bound<'py, Self> {
+        this
+    }
+
     fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
         visit.call(&self.function)?;
         self.rules().iter().try_for_each(|rule| visit.call(rule))
@@ -119,20 +132,27 @@ impl CustomFunction {
 struct Call {
     primals: Structure,
     result: Structure,
-    keywords: Py<PyDict>,
+    keywords: Structure,
 }
 
 impl Call {
+    /// The keyword arguments, whose arrays follow the primals in `inputs`.
+    fn keywords<'py>(&self, py: Python<'py>, inputs: &[Array]) -> Result<Bound<'py, PyDict>> {
+        let arrays = &mut inputs[self.primals.count()..].iter().cloned();
+        Ok(self.keywords.fill(py, arrays)?.cast::<PyDict>()?.clone())
+    }
+
     fn apply<'py>(
         &self,
         rule: &Object<'py>,
+        inputs: &[Array],
         trees: &[(&Structure, &[Array])],
     ) -> Result<Object<'py>> {
         let py = rule.py();
         let trees =
             trees.iter().map(|(structure, arrays)| structure.fill(py, &mut arrays.iter().cloned()));
         let trees = PyTuple::new(py, trees.collect::<Result<Vec<_>>>()?)?;
-        Ok(rule.call(trees, Some(self.keywords.bind(py)))?)
+        Ok(rule.call(trees, Some(&self.keywords(py, inputs)?))?)
     }
 
     fn vjp(
@@ -144,16 +164,27 @@ impl Call {
     ) -> Result<Vec<Array>> {
         let returned = self.apply(
             rule,
+            inputs,
             &[(&self.primals, inputs), (&self.result, cotangents), (&self.result, outputs)],
         )?;
-        let gradients = tree::arrays(&returned)?;
+        let (primals, constants) = inputs.split_at(self.primals.count());
+        let mut gradients = self.gradients(&returned, primals)?;
+        for constant in constants {
+            gradients.push(ops::zeros_like(constant, None)?);
+        }
+        Ok(gradients)
+    }
+
+    /// One gradient for each of the primals, from what a vjp rule returned.
+    fn gradients(&self, returned: &Object<'_>, inputs: &[Array]) -> Result<Vec<Array>> {
+        let gradients = tree::arrays(returned)?;
         if gradients.len() == inputs.len() {
             return Ok(gradients);
         }
         // Otherwise the rule answers for every leaf, with None where there is no gradient.
         let (given, primals) = (
-            leaves(&returned)?,
-            leaves(&self.primals.fill(rule.py(), &mut inputs.iter().cloned())?)?,
+            leaves(returned)?,
+            leaves(&self.primals.fill(returned.py(), &mut inputs.iter().cloned())?)?,
         );
         if given.len() != primals.len() {
             raise!(
@@ -172,15 +203,25 @@ impl Call {
     }
 
     fn jvp(&self, rule: &Object<'_>, inputs: &[Array], tangents: &[Array]) -> Result<Vec<Array>> {
-        tree::arrays(&self.apply(rule, &[(&self.primals, inputs), (&self.primals, tangents)])?)
+        tree::arrays(&self.apply(
+            rule,
+            inputs,
+            &[(&self.primals, inputs), (&self.primals, tangents)],
+        )?)
     }
 
     fn vmap(&self, rule: &Object<'_>, inputs: &[Array], batched: &[bool]) -> Result<Vec<Array>> {
         let py = rule.py();
+        if batched[self.primals.count()..].contains(&true) {
+            raise!(
+                PyValueError,
+                "[custom_function] a vmap rule gets no axis for a keyword argument; pass it by position"
+            );
+        }
         let axes =
             self.primals.fill(py, &mut batched.iter().map(|&batched| batched.then_some(0)))?;
         let primals = self.primals.fill(py, &mut inputs.iter().cloned())?;
-        let returned = sequence(&rule.call((primals, axes), Some(self.keywords.bind(py)))?);
+        let returned = sequence(&rule.call((primals, axes), Some(&self.keywords(py, inputs)?))?);
         let Some([outputs, axes]) = returned.as_deref() else {
             raise!(
                 PyValueError,

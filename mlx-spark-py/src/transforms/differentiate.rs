@@ -9,7 +9,7 @@ use super::{Arguments, Callable, Object, Transform, Transformed};
 use crate::array::PyArray;
 use crate::call::{ToPython, sequence};
 use crate::error::{Result, raise, type_name};
-use crate::tree::{self, Structure, Swaps};
+use crate::tree::{self, Copies, Structure};
 
 /// What a differentiated function returns.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,17 +82,17 @@ impl Selection {
         arguments: &Arguments<'py>,
         arrays: &[Array],
     ) -> Result<Object<'py>> {
-        let (mut swaps, arrays) = (Swaps::default(), &mut arrays.iter().cloned());
+        let (mut copies, arrays) = (Copies::default(), &mut arrays.iter().cloned());
         let mut positional: Vec<_> = arguments.positional.iter().collect();
         for &i in &self.positions {
-            positional[i] = swaps.apply(&positional[i], arrays)?;
+            positional[i] = copies.apply(&positional[i], arrays)?;
         }
         let keywords = arguments.keywords.copy()?;
         for name in &self.names {
-            keywords.set_item(name, swaps.apply(&keywords.as_any().get_item(name)?, arrays)?)?;
+            keywords.set_item(name, copies.apply(&keywords.as_any().get_item(name)?, arrays)?)?;
         }
         let result = function.call(PyTuple::new(function.py(), positional)?, Some(&keywords));
-        swaps.undo(&self.pick(arguments)?)?;
+        copies.finish()?;
         Ok(result?)
     }
 }

@@ -1,6 +1,9 @@
 //! `vmap`, and the matching of trees of axes against trees of arrays.
 
-use mlx_spark_array::Array;
+use std::sync::Arc;
+
+use mlx_spark_array::{Array, error};
+use mlx_spark_transforms::{CustomRules, VmapRule};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 
@@ -47,11 +50,11 @@ pub(super) fn call<'py>(
             (axes, _) => axes,
         }?;
         outputs.extend(result.capture(&returned)?.into_iter().zip(axes));
-        Ok(outputs
-            .iter()
-            .filter(|(_, axis)| axis.is_some())
-            .map(|(output, _)| output.clone())
-            .collect())
+        let checked = |(output, axis): &(Array, Option<isize>)| match axis {
+            Some(_) => Ok(output.clone()),
+            None => require_unmapped(output),
+        };
+        outputs.iter().map(checked).collect()
     };
     // The out axes are known only once the function has returned, so they are applied afterwards.
     let stacked = mlx_spark_transforms::vmap(
@@ -60,13 +63,20 @@ pub(super) fn call<'py>(
         &in_axes,
         &[Some(0)],
     )?;
-    let mut stacked = stacked.into_iter();
-    let place = |(output, axis): (Array, Option<isize>)| match axis {
-        Some(axis) => mlx_spark_ops::moveaxis(&stacked.next().expect("it was mapped"), 0, axis)
-            .map_err(|e| e.in_op("vmap")),
+    let place = |((output, axis), stacked): ((Array, Option<isize>), Array)| match axis {
+        Some(axis) => mlx_spark_ops::moveaxis(&stacked, 0, axis).map_err(|e| e.in_op("vmap")),
         None => Ok(output),
     };
-    result.fill(py, &mut outputs.into_iter().map(place))
+    result.fill(py, &mut outputs.into_iter().zip(stacked).map(place))
+}
+
+/// `output`, with a rule that fails the `vmap` if it differs over the batch.
+fn require_unmapped(output: &Array) -> Result<Array> {
+    let refuse: VmapRule = Arc::new(|_, _| {
+        Err(error!(Value, "vmap", "an output that differs over the batch needs an out axis"))
+    });
+    let rules = CustomRules { vmap: Some(refuse), ..CustomRules::default() };
+    Ok(rules.attach(std::slice::from_ref(output), vec![output.clone()])?.swap_remove(0))
 }
 
 /// The axis that `axes` gives each array of `tree`.

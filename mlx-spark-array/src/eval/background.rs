@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
 
 use super::interrupt::{self, Poller};
 use super::walk;
@@ -119,7 +120,9 @@ impl Worker {
             if !waiting.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
                 return Ok(());
             }
-            poller.poll()?;
+            if poller.is_due(Duration::ZERO) {
+                poller.ask()?;
+            }
         }
     }
 }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::Duration;
 
-use super::interrupt::Poller;
 use crate::{Node, Result, bail, fork_generation};
 
 const IDLE: u32 = 0;
@@ -23,25 +22,24 @@ pub(super) struct Claim {
 }
 
 impl Claim {
-    /// Claims `node`, or gives `None` once another thread has computed it.
-    pub fn acquire(node: Arc<Node>, poller: &mut Poller) -> Result<Option<Self>> {
+    /// Claims `node`. If another thread has or had it, this pauses and gives `None`, and the caller
+    /// looks at the array again.
+    pub fn acquire(node: Arc<Node>) -> Result<Option<Self>> {
         let ours = CLAIMED + fork_generation();
-        loop {
-            match node.status.compare_exchange(IDLE, ours, Acquire, Acquire) {
-                Ok(_) => return Ok(Some(Self { node, finished: false })),
-                Err(DONE) => return Ok(None),
-                Err(status) if status != ours => {
-                    bail!(
-                        Device,
-                        "eval",
-                        "another thread was computing this array when the process forked"
-                    )
-                }
-                // Two threads seldom want one node, so polling costs less than a lock in each.
-                Err(_) => std::thread::sleep(Duration::from_micros(50)),
+        match node.status.compare_exchange(IDLE, ours, Acquire, Acquire) {
+            Ok(_) => return Ok(Some(Self { node, finished: false })),
+            Err(DONE) => {}
+            Err(status) if status != ours => {
+                bail!(
+                    Device,
+                    "eval",
+                    "another thread was computing this array when the process forked"
+                )
             }
-            poller.poll()?;
+            // Two threads seldom want one node, so polling costs less than a lock in each.
+            Err(_) => std::thread::sleep(Duration::from_micros(50)),
         }
+        Ok(None)
     }
 
     /// Marks the node as computed, from when the claim is dropped. Its outputs hold their outcomes.

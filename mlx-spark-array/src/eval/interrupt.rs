@@ -34,13 +34,18 @@ pub(super) struct Poller {
 }
 
 impl Poller {
-    pub fn poll(&mut self) -> Result<()> {
-        let Some(hook) = HOOK.get().filter(|_| !EXEMPT.get()) else { return Ok(()) };
-        let now = Instant::now();
-        if now - *self.last.get_or_insert(now) < INTERVAL {
-            return Ok(());
-        }
-        self.last = Some(now);
-        hook()
+    /// Whether it is time to [`ask`](Self::ask), for a caller that loses `cost` by doing so.
+    pub fn is_due(&mut self, cost: Duration) -> bool {
+        HOOK.get().is_some()
+            && !EXEMPT.get()
+            && self.last.get_or_insert_with(Instant::now).elapsed() >= INTERVAL + 10 * cost
+    }
+
+    /// Runs the hook. The caller holds no claim, because the hook may evaluate arrays itself, as a
+    /// signal handler that saves a model does.
+    pub fn ask(&mut self) -> Result<()> {
+        // The next interval starts once the caller has made progress again.
+        self.last = None;
+        HOOK.get().map_or(Ok(()), |hook| hook())
     }
 }

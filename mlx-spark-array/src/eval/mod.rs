@@ -60,16 +60,14 @@ pub(crate) fn settle(array: &Array) -> Result<Tensor> {
 }
 
 fn finish<T>(array: &Array, take: impl FnOnce(&Tensor) -> T) -> Result<T> {
-    let mut state = array.state();
-    // A graph kept for a transform that has ended would otherwise live as long as the array.
-    let stale_graph = if array.is_traced() { None } else { state.node.take() };
+    let state = array.state();
     let computed =
         state.outcome.as_ref().expect("the array was evaluated").as_ref().map_err(Clone::clone)?;
     if computed.tensor.device() == crate::Device::Cpu && computed.checks.is_empty() {
         return Ok(take(&computed.tensor));
     }
     let computed = computed.clone();
-    drop((state, stale_graph));
+    drop(state);
     computed.tensor.device().backend()?.wait(computed.tensor.buffer())?;
     computed.checks.wait()?;
     Ok(take(&computed.tensor))

@@ -2,6 +2,7 @@
 //! of a graph is limited only by memory.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -23,26 +24,47 @@ struct Frame {
     next_input: usize,
 }
 
+/// What a walk finds at an array.
+enum Found {
+    Computed,
+    /// Another thread has the array's node.
+    Busy,
+    Claimed(Frame),
+}
+
+/// About what it takes to give up a frame and descend to it again.
+const FRAME_COST: Duration = Duration::from_nanos(500);
+
 #[derive(Default)]
 struct Walk {
     /// The path from a root to the current node.
     frames: SmallVec<[Frame; 8]>,
     regions: SmallVec<[Region; 1]>,
-    poller: Poller,
 }
 
 /// Computes, or on an asynchronous device queues, each of `roots`.
 pub(super) fn compute(roots: &[&Array]) -> Result<()> {
-    let mut walk = Walk::default();
+    let (mut walk, mut poller, mut started) = (Walk::default(), Poller::default(), false);
     Executor::run(|executor| {
         for root in roots {
-            if let Some(frame) = Frame::open(root, &mut walk.poller)? {
-                walk.push(frame);
-            }
-            while walk.step(executor)? {
-                if roots.len() > 1 || !walk.frames.is_empty() {
-                    walk.poller.poll()?;
+            loop {
+                if walk.frames.is_empty() {
+                    match Frame::open(root)? {
+                        Found::Computed => break,
+                        Found::Busy => {}
+                        Found::Claimed(frame) => walk.push(frame),
+                    }
                 }
+                // An evaluation of one step never reads the clock.
+                if std::mem::take(&mut started)
+                    && poller.is_due(FRAME_COST * walk.frames.len() as u32)
+                {
+                    walk = Walk::default();
+                    poller.ask()?;
+                    continue;
+                }
+                walk.step(executor)?;
+                started = true;
             }
         }
         Ok(())
@@ -59,8 +81,8 @@ impl Walk {
         self.frames.push(frame);
     }
 
-    /// Descends to a node whose inputs are computed and runs it. Returns whether there was one.
-    fn step(&mut self, executor: &mut Executor) -> Result<bool> {
+    /// Descends to a node whose inputs are computed and runs it, unless another thread is in the way.
+    fn step(&mut self, executor: &mut Executor) -> Result<()> {
         while let Some(top) = self.frames.last_mut() {
             let region = self.regions.last().filter(|_| top.fused);
             let input = match region {
@@ -72,34 +94,35 @@ impl Walk {
                 // Dropping these releases the inputs, which makes their buffers free or donatable.
                 self.regions.truncate(self.regions.len() - usize::from(fused));
                 self.frames.pop();
-                return outcome.map(|()| true);
+                return outcome;
             };
-            match Frame::open(input, &mut self.poller)? {
-                Some(frame) => self.push(frame),
-                None => top.next_input += 1,
+            match Frame::open(input)? {
+                Found::Computed => top.next_input += 1,
+                Found::Busy => break,
+                Found::Claimed(frame) => self.push(frame),
             }
         }
-        Ok(false)
+        Ok(())
     }
 }
 
 impl Frame {
-    /// Claims the node behind `array`, or gives `None` if the array is computed.
+    /// Claims the node behind `array`, unless the array is computed.
     #[inline]
-    fn open(array: &Array, poller: &mut Poller) -> Result<Option<Self>> {
-        let claim = loop {
-            let node = {
-                let state = array.state();
-                match &state.outcome {
-                    Some(Ok(_)) => return Ok(None),
-                    Some(Err(error)) => return Err(error.clone()),
-                    None => state.node.clone().expect("a pending array has a node"),
-                }
-            };
-            if let Some(claim) = Claim::acquire(node, poller)? {
-                break claim;
+    fn open(array: &Array) -> Result<Found> {
+        let mut state = array.state();
+        let node = match &state.outcome {
+            Some(Ok(_)) => {
+                // A graph kept for a transform that has ended would live as long as the array.
+                let stale_graph = state.node.take_if(|_| !array.is_traced());
+                drop((state, stale_graph));
+                return Ok(Found::Computed);
             }
+            Some(Err(error)) => return Err(error.clone()),
+            None => state.node.clone().expect("a pending array has a node"),
         };
+        drop(state);
+        let Some(claim) = Claim::acquire(node)? else { return Ok(Found::Busy) };
         if let Primitive::Placeholder(_) = claim.node.primitive {
             bail!(
                 Value,
@@ -109,7 +132,7 @@ impl Frame {
             );
         }
         let fused = matches!(claim.node.primitive, Primitive::Map(_));
-        Ok(Some(Self { claim, fused, traced: array.is_traced(), next_input: 0 }))
+        Ok(Found::Claimed(Self { claim, fused, traced: array.is_traced(), next_input: 0 }))
     }
 
     fn run(&mut self, region: Option<&Region>, executor: &mut Executor) -> Result<()> {

@@ -43,6 +43,33 @@ fn a_value_is_computed_once_and_only_when_needed_whichever_threads_ask() {
 }
 
 #[test]
+fn the_interrupt_hook_may_evaluate_the_same_array_or_stop_it_without_loss() {
+    thread_local! {
+        static PLAN: std::cell::RefCell<Vec<Option<Array>>> = const { std::cell::RefCell::new(Vec::new()) };
+    }
+    struct Slow;
+    impl Source for Slow {
+        fn read_at(&self, _: usize, destination: &mut [u8]) -> Result<()> {
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            destination.fill(1);
+            Ok(())
+        }
+    }
+    let _stream = start();
+    set_interrupt_hook(|| match PLAN.with_borrow_mut(Vec::pop) {
+        Some(Some(array)) => array.eval(),
+        Some(None) => bail!(Interrupted, "eval", "stopped"),
+        None => Ok(()),
+    });
+    let slow = || Array::from_source(Arc::new(Slow), &[1], Dtype::U8).unwrap();
+    let sum = (0..7).fold(slow(), |sum, _| sum + slow());
+    PLAN.set(vec![Some(sum.clone()), None]);
+    assert_eq!(sum.eval().unwrap_err().kind(), ErrorKind::Interrupted);
+    assert_eq!(values(&sum), [8.0]);
+    assert!(PLAN.with_borrow(Vec::is_empty));
+}
+
+#[test]
 fn a_failure_stays_and_reaches_whatever_depends_on_it() {
     let _stream = start();
     let (x, source) = load(None);

@@ -3,7 +3,9 @@
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use mlx_spark_array::{Array, Result, Spec, Stream, Trace, ensure, unobserved};
+use mlx_spark_array::{
+    Array, Dtype, Node, Primitive, Result, Spec, Stream, Trace, ensure, unobserved,
+};
 use mlx_spark_ops::random;
 use mlx_spark_transforms::Graph;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,6 +14,10 @@ use crate::Plan;
 
 /// The most entries that one function keeps. The least recently used goes first.
 const CAPACITY: usize = 128;
+
+/// An array that a function makes without using an argument is computed once and kept, if it has
+/// fewer elements than this. A larger one, such as a mask for each length, would pile up.
+const FOLD_BELOW: usize = 1 << 14;
 
 /// How a compiled function's cache has been used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,12 +71,17 @@ struct Entry<T> {
     extra: Arc<T>,
     size_independent: bool,
     /// Made on first use: under a transform only the graph is needed.
-    plan: OnceLock<Arc<Plan>>,
+    plans: OnceLock<[Arc<Plan>; 2]>,
 }
 
 impl<T> Entry<T> {
-    fn plan(&self) -> &Arc<Plan> {
-        self.plan.get_or_init(|| Arc::new(Plan::new(&self.graph)))
+    /// The plan of the results and that of the random state. They are apart so that later draws
+    /// neither wait for a call's results nor fail with them.
+    fn plans(&self) -> &[Arc<Plan>; 2] {
+        self.plans.get_or_init(|| {
+            let (results, state) = self.graph.outputs.split_at(self.graph.outputs.len() - 1);
+            [results, state].map(|outputs| Arc::new(Plan::new(&self.graph, outputs)))
+        })
     }
 
     /// A graph that closed over a running transform's arrays is good for this one call.
@@ -106,7 +117,8 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
             }
             entry.graph.apply(&arguments)?
         } else {
-            entry.plan().apply(&arguments)?
+            let [results, state] = entry.plans();
+            [results.apply(&arguments)?, state.apply(&arguments)?].concat()
         };
         outputs.pop().map_or(Ok(()), random::set_state)?;
         Ok((outputs, entry.extra.clone()))
@@ -119,7 +131,8 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
         arguments: &[Array],
         function: impl FnOnce(&[Array]) -> Result<(Vec<Array>, T)>,
     ) -> Result<Arc<Plan>> {
-        Ok(self.entry(key, &[arguments, &[random::state()?]].concat(), function)?.plan().clone())
+        Ok(self.entry(key, &[arguments, &[random::state()?]].concat(), function)?.plans()[0]
+            .clone())
     }
 
     /// How the cache has been used.
@@ -157,13 +170,13 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
         // Where the graph does not take these sizes, the function itself gives the better error.
         let resized = known.and_then(|known| {
             let (graph, _) =
-                record(&signature.arguments, |_| false, |arguments| known.graph.apply(arguments))
+                record(&signature.arguments, FOLD_BELOW, |arguments| known.graph.apply(arguments))
                     .ok()?;
             Some(Arc::new(Entry {
                 graph,
                 extra: known.extra.clone(),
                 size_independent: true,
-                plan: OnceLock::new(),
+                plans: OnceLock::new(),
             }))
         });
         let entry = match resized {
@@ -251,26 +264,37 @@ fn trace<T>(
         extra = Some(Arc::new(found));
         Ok(outputs)
     };
-    let (graph, size_independent) = record(specs, |_| false, with_state)?;
+    let (graph, size_independent) = record(specs, FOLD_BELOW, with_state)?;
     Ok(Entry {
         graph,
         extra: extra.expect("the function returned"),
         size_independent,
-        plan: OnceLock::new(),
+        plans: OnceLock::new(),
     })
 }
 
 /// The graph of `function` on placeholders, and whether it holds for arguments of any size.
-/// Pending work that uses no argument is captured as its result, unless `keep_as_step` accepts it.
+/// Pending work that uses no argument is captured as its result, if it has fewer than `fold_below` elements.
 pub(crate) fn record(
     specs: &[Spec],
-    keep_as_step: impl Fn(&Array) -> bool,
+    fold_below: usize,
     function: impl FnOnce(&[Array]) -> Result<Vec<Array>>,
 ) -> Result<(Graph, bool)> {
     let trace = Trace::begin();
     let placeholders =
         specs.iter().map(|spec| trace.placeholder(spec.clone())).collect::<Result<Vec<_>>>()?;
+    // Ids grow with time, which tells the function's own arrays from older ones.
+    let start = Array::constant(0, &[], Dtype::Bool)?.id();
     let outputs = function(&placeholders)?;
+    let keep_as_step = |array: &Array| {
+        let replayable = |node: Arc<Node>| {
+            !matches!(
+                node.primitive(),
+                Primitive::Custom(_) | Primitive::Load(..) | Primitive::Constant(..)
+            )
+        };
+        array.id() > start && array.size() >= fold_below && array.origin().is_some_and(replayable)
+    };
     let graph = Graph::record(
         |array| trace.may_reach(array) || keep_as_step(array),
         &placeholders,

@@ -6,9 +6,7 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
-use mlx_spark_array::{
-    Array, Device, Dtype, Error, Node, Primitive, Result, Spec, Stream, bail, ensure, error,
-};
+use mlx_spark_array::{Array, Device, Error, Primitive, Result, Spec, Stream, bail, ensure, error};
 use mlx_spark_transforms::{CustomRules, Graph, Slot, Step};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -75,18 +73,8 @@ impl Exported {
             EXPORT,
             "the function has already been exported for the arguments {arguments:?}"
         );
-        // What the function derives from a constant is stored as steps, so that the traces share
-        // that constant. Ids grow with time, which tells the function's own arrays from older ones.
-        let start = Array::constant(0, &[], Dtype::Bool)?.id();
-        let derived = |array: &Array| {
-            let storable = |node: Arc<Node>| {
-                !matches!(node.primitive(), Primitive::Custom(_) | Primitive::Load(..))
-            };
-            array.id() > start
-                && array.as_constant().is_none()
-                && array.origin().is_some_and(storable)
-        };
-        let (graph, size_independent) = record(&specs, derived, function)?;
+        // What the function derives from a constant is stored as steps, so that traces share it.
+        let (graph, size_independent) = record(&specs, 0, function)?;
         graph.steps.iter().try_for_each(|step| StoredStep::of(step, step.stream).map(drop))?;
         let any_size = shapeless && size_independent;
         self.traces.push(ExportedTrace {
@@ -358,7 +346,7 @@ impl StoredTrace {
             }
             pick(&values, &self.outputs)
         };
-        let (graph, _) = record(&self.arguments, |_| false, rebuild)?;
+        let (graph, _) = record(&self.arguments, 0, rebuild)?;
         Ok(ExportedTrace {
             keywords: self.keywords,
             graph,

@@ -48,8 +48,9 @@ enum Output {
 }
 
 impl Plan {
-    pub(crate) fn new(graph: &Graph) -> Self {
-        let mut schedule = simplify(graph);
+    /// The plan that computes these `outputs` of `graph`.
+    pub(crate) fn new(graph: &Graph, outputs: &[Slot]) -> Self {
+        let mut schedule = simplify(graph, outputs);
         fuse(&mut schedule);
         let specs = schedule.specs;
         let mut computed = vec![false; specs.len()];
@@ -106,7 +107,10 @@ impl Plan {
             arguments.get(slot).unwrap_or_else(|| &self.captured[slot - self.arguments]).clone()
         };
         let inputs: Vec<Array> = self.inputs.iter().map(|&slot| given(slot)).collect();
-        let results = Array::apply_custom(Arc::new(Replay(self.clone())), &inputs)?;
+        let results = match self.results.is_empty() {
+            true => Vec::new(),
+            false => Array::apply_custom(Arc::new(Replay(self.clone())), &inputs)?,
+        };
         let output = |output: &Output| match *output {
             Output::Given(slot) => given(slot),
             Output::Computed(position) => results[position].clone(),

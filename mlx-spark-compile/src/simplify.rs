@@ -26,7 +26,7 @@ pub(crate) struct Schedule {
     pub outputs: Vec<Slot>,
 }
 
-pub(crate) fn simplify(graph: &Graph) -> Schedule {
+pub(crate) fn simplify(graph: &Graph, outputs: &[Slot]) -> Schedule {
     let mut specs = graph.arguments.clone();
     specs.extend(graph.captured.iter().map(|array| array.spec().clone()));
     let mut merger = Merger {
@@ -56,7 +56,7 @@ pub(crate) fn simplify(graph: &Graph) -> Schedule {
             None => merger.add(&step.primitive, step.stream, resolved(&step.inputs), outputs),
         }
     }
-    let outputs = graph.outputs.iter().map(|&slot| merger.same_as[slot]).collect();
+    let outputs = outputs.iter().map(|&slot| merger.same_as[slot]).collect();
     let mut schedule = Schedule { specs, tasks: merger.tasks, outputs };
     schedule.drop_unused();
     schedule

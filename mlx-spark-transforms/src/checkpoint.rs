@@ -31,10 +31,16 @@ pub fn checkpoint(function: impl FnOnce() -> Result<Vec<Array>>) -> Result<Vec<A
         };
         let delayed = leaves.iter().zip(&varies).map(delay).collect::<Result<Vec<_>>>()?;
         let cotangents: Vec<_> = cotangents.iter().cloned().map(Some).collect();
-        or_zeros(
-            &vjp_of(|values| graph.apply_to(values.to_vec()), &delayed, &cotangents, &varies)?,
-            leaves,
-        )
+        let replay = |values: &[Array]| graph.apply_to(values.to_vec());
+        let mut gradients = vjp_of(replay, &delayed, &cotangents, &varies)?;
+        // As outputs of one node, all are computed before the backward pass moves on. A weight's
+        // gradient left for later would keep the recomputed arrays alive.
+        let together = Array::apply_many(
+            CustomRules::default().into_primitive(0),
+            gradients.iter().flatten(),
+        )?;
+        gradients.iter_mut().flatten().zip(together).for_each(|(gradient, tied)| *gradient = tied);
+        or_zeros(&gradients, leaves)
     };
     CustomRules { vjp: Some(Arc::new(rule)), ..CustomRules::default() }.attach(&leaves, outputs)
 }

@@ -37,8 +37,8 @@ pub(crate) fn sum_to(array: &Array, shape: &[usize]) -> Result<Array> {
     let added = array.ndim() - shape.len();
     let repeated =
         |&axis: &usize| array.shape()[axis] != if axis < added { 1 } else { shape[axis - added] };
-    reduce(ReduceOp::Sum, array, &(0..array.ndim()).filter(repeated).collect::<Axes>())?
-        .reshape(shape)
+    let add = if array.dtype() == Dtype::Bool { ReduceOp::Max } else { ReduceOp::Sum };
+    reduce(add, array, &(0..array.ndim()).filter(repeated).collect::<Axes>())?.reshape(shape)
 }
 
 pub(crate) fn move_axis(array: &Array, from: usize, to: usize) -> Result<Array> {

@@ -52,11 +52,10 @@ pub(super) fn view_vjp(view: &View, call: &Call, cotangent: &Array) -> Result<Ar
 }
 
 pub(super) fn slice_update_vjp(window: &Window, cotangent: &Array) -> Result<Derivatives> {
+    // Copied out first, so that the cotangent is then free to be updated in place.
+    let of_update = cotangent.slice(window.clone())?.contiguous()?;
     let zero = Array::constant(0, &[], cotangent.dtype())?;
-    Ok(vec![
-        Some(cotangent.slice_update(window.clone(), &zero)?),
-        Some(cotangent.slice(window.clone())?),
-    ])
+    Ok(vec![Some(cotangent.slice_update(window.clone(), &zero)?), Some(of_update)])
 }
 
 pub(super) fn concatenate_vjp(axis: usize, call: &Call, cotangent: &Array) -> Result<Derivatives> {

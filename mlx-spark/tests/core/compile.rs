@@ -112,6 +112,46 @@ fn random_draws_advance_as_they_do_eagerly() {
 }
 
 #[test]
+fn a_failed_call_leaves_the_random_state_usable() {
+    let _stream = start();
+    let compiled = compile(|x| {
+        Ok(vec![Array::apply(Kernel::Gather { axis: 0 }, [&random::bits(&[2], None)?, &x[0]])?])
+    });
+    let outputs = compiled.call(&[Array::constant(7, &[], Dtype::I32).unwrap()]).unwrap();
+    assert_eq!(eval(&outputs).unwrap_err().kind(), ErrorKind::Index);
+    random::bits(&[2], None).unwrap().eval().unwrap();
+}
+
+#[test]
+fn a_large_array_made_inside_is_not_kept_between_calls() {
+    let _stream = start();
+    let captures = |len: usize| {
+        let compiled = compile(|x| {
+            Ok(vec![Array::apply(Kernel::Iota { len, dtype: Dtype::I32 }, [])? + &x[0]])
+        });
+        compiled.plan(&[scalar(1.0)]).unwrap().to_string().contains("captured")
+    };
+    assert_eq!((captures(100), captures(100_000)), (true, false));
+}
+
+#[test]
+fn the_gradient_of_a_loop_of_assignments_is_updated_in_place() {
+    let _stream = start();
+    let loss = |x: &[Array]| {
+        let row = |i: usize| Window::along(&[64, 256], 0, i..i + 1);
+        let y = (0..64)
+            .try_fold(&x[0] * 0, |y, i| y.slice_update(row(i), &(x[0].slice(row(i))? * 2)))?;
+        ops::sum(&(&y * &y), .., false)
+    };
+    let x = Array::constant(1, &[64, 256], Dtype::F64).unwrap();
+    assert_eq!(
+        values(&compile(|x| grad(loss, x)).call(std::slice::from_ref(&x)).unwrap()[0]),
+        [8.0; 64 * 256]
+    );
+    assert!(Stream::current().counters().copied_bytes <= x.nbytes() as u64);
+}
+
+#[test]
 fn a_traced_array_that_is_closed_over_is_not_cached() {
     let _stream = start();
     let weight = std::cell::RefCell::new(scalar(0.0));

@@ -79,6 +79,16 @@ fn a_checkpoint_recomputes_with_the_same_draws_and_reaches_what_it_closes_over()
     assert!(kept.iter().any(|&slope| slope != 0.0) && kernels > plain_kernels);
 }
 
+#[test]
+fn a_checkpoint_with_a_shared_mask_vectorises() {
+    let _stream = start();
+    let mask = Array::from_slice(&[true, false], &[2]).unwrap();
+    let masked = |x: &[Array]| checkpoint(|| Ok(vec![select(&mask, &x[0], 0)?]));
+    let ones = [Array::constant(1, &[2, 2], Dtype::F64).unwrap()];
+    let gradients = vjp(|x| vmap(masked, x, &[Some(0)], &[Some(0)]), &ones, &ones).unwrap().1;
+    assert_eq!(values(&gradients[0]), [1.0, 0.0, 1.0, 0.0]);
+}
+
 /// `x^3` for `float64`, computed by a loop of its own on the host.
 struct Cube;
 

@@ -60,6 +60,21 @@ fn evaluating_inside_grad_keeps_the_graph_and_its_values() {
 }
 
 #[test]
+fn state_evaluated_inside_grad_does_not_keep_earlier_steps() {
+    let _stream = start();
+    let mut states = vec![scalar(0.0)];
+    for _ in 0..2 {
+        let step = |w: &[Array]| {
+            let next = &states[states.len() - 1] + &w[0];
+            states.push(next.clone());
+            next.eval().map(|()| next)
+        };
+        grad(step, &[scalar(1.0)]).unwrap();
+    }
+    assert!(states[1].origin().is_none());
+}
+
+#[test]
 fn gradients_are_finite_at_zeros_and_infinities() {
     let _stream = start();
     let scan = |op, x: &Array| {

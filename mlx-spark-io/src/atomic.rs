@@ -79,6 +79,10 @@ impl StagedDir {
             bail!(Io, SAVE, "{shown} already exists; remove it or choose another path");
         }
         let destination = fs::canonicalize(given).unwrap_or_else(|_| given.into());
+        // The folder is replaced by a rename, which would leave the user's shell in a deleted one.
+        if std::env::current_dir().is_ok_and(|here| here == destination) {
+            bail!(Io, SAVE, "{shown} is the current folder; name a new one inside it");
+        }
         let name =
             destination.file_name().ok_or_else(|| error!(Io, SAVE, "{shown} has no name"))?;
         let hidden = OsString::from_iter([".".as_ref(), name, ".partial".as_ref()]);
@@ -95,6 +99,9 @@ impl StagedDir {
             outcome => outcome.map_err(|cause| failed()(cause.into()))?,
         }
         empty(&path).map_err(failed())?;
+        if let Ok(existing) = fs::metadata(&destination) {
+            fs::set_permissions(&path, existing.permissions()).map_err(failed())?;
+        }
         Ok(Self { path, destination, committed: false, _lock: lock })
     }
 

@@ -88,8 +88,8 @@ impl Job {
             };
             let parts = parts(&block, self.dtype, self.format)?;
             eval(&parts)?;
-            // Codes cannot hold such a value, so it would become an ordinary wrong number.
-            if self.format.is_some() && !is_finite(&block.astype(self.dtype)?)? {
+            // Codes cannot hold such a value, and a narrower float makes one by overflowing.
+            if self.dtype.is_float() && !is_finite(&block.astype(self.dtype)?)? {
                 bail!(Numerical, OP, "{name} has values that are not finite in {}", self.dtype);
             }
             for (output, part) in self.outputs.iter().zip(&parts) {

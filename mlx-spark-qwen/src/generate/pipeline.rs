@@ -1,8 +1,10 @@
 //! Decoding with the device always one step ahead of the reader.
 
 use mlx_spark_array::{Array, Result, async_eval, eval};
+use mlx_spark_ops::{all, isfinite};
 
 use super::sampling::{Drawn, Sampler, Token};
+use crate::error::invalid;
 use crate::model::{Cache, Keep, Model};
 
 /// Each step is queued on the still unknown result of the one before, and only then is that
@@ -16,7 +18,13 @@ pub(super) struct Pipeline {
 impl Pipeline {
     /// Draws the first tokens from the prompts' last `hidden` state, and waits for them.
     pub fn start(model: &Model, hidden: &Array, sampler: Sampler) -> Result<Self> {
-        let first = sampler.draw(&model.head(hidden)?)?;
+        let logits = model.head(hidden)?;
+        if !all(&isfinite(&logits)?, .., false)?.item::<bool>()? {
+            return Err(invalid(
+                "the logits are not finite; the weights are damaged, or overflow this dtype",
+            ));
+        }
+        let first = sampler.draw(&logits)?;
         eval(first.arrays())?;
         Ok(Self { sampler, pending: Some(first) })
     }

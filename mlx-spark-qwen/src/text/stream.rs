@@ -35,7 +35,16 @@ impl TextStream {
             return Ok(String::new());
         }
         self.undecoded.push(token);
-        if let Some(text) = self.decoder.step(&[token]).map_err(tokenizer_error)? {
+        let text = match self.decoder.step(&[token]) {
+            Ok(text) => text,
+            // After a stray byte, a byte-fallback decoder rewrites text that it has already given.
+            Err(_) => {
+                self.decoder = self.tokenizer.decode_stream(Vec::new(), DecodeOptions::default());
+                let rest = self.tokenizer.decode(&self.undecoded, &DecodeOptions::default());
+                Some(rest.map_err(tokenizer_error)?)
+            }
+        };
+        if let Some(text) = text {
             self.undecoded.clear();
             self.hold(&text);
         }

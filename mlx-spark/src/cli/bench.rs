@@ -75,7 +75,12 @@ pub fn run(args: Args) -> Outcome {
         prefill_step: args.prefill_step_size as usize,
         ..GenerateOptions::default()
     });
-    let length = args.prompt_tokens as usize;
+    let (length, context) = (args.prompt_tokens as usize, model.config().context);
+    if length + args.generation_tokens as usize > context {
+        return fail(format!(
+            "the prompt and the reply do not fit the model's context of {context} tokens"
+        ));
+    }
     let ids = random::randint(
         0,
         model.config().vocab_size as u32,
@@ -91,7 +96,7 @@ pub fn run(args: Args) -> Outcome {
     let mut trials = Vec::new();
     for number in 1..=args.num_trials {
         let stats = trial(&model, &prompts, &options)?;
-        eprintln!(
+        output::note!(
             "Trial {number}: prefill {:.2}, decode {:.2} tokens a second",
             stats.prefill_rate(),
             stats.decode_rate(batch)

@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Outcome {
     }
     let opening = args.template.chat()?;
     // Settings that the template refuses should not wait for the weights and a first message.
-    tokenizer.render_chat(&with_message(&opening, "?"))?;
+    options::note_unused_variables(&tokenizer, &with_message(&opening, "?"))?;
 
     let session = Session::new(options::load(args.reply.draft.model(checkpoint)?)?);
     let mut talk =
@@ -46,17 +46,17 @@ pub fn run(args: Args) -> Outcome {
         .context("cannot handle Ctrl-C")?;
     flag::register(SIGINT, talk.stop.clone()).context("cannot handle Ctrl-C")?;
 
-    eprintln!("{HELP}");
+    output::note!("{HELP}");
     loop {
         talk.stop.store(true, Ordering::Relaxed);
         match read_message()?.as_deref().map(str::trim) {
             None | Some("q") => return Ok(()),
             Some("") => {}
-            Some("h") => eprintln!("{HELP}"),
+            Some("h") => output::note!("{HELP}"),
             Some("r") => talk.chat = opening.clone(),
             Some(message) => match talk.answer(message) {
                 Err(Failure::Message(problem)) if io::stdin().is_terminal() => {
-                    eprintln!(
+                    output::note!(
                         "error: {problem}\nThe conversation is as it was before this message."
                     );
                 }

@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Outcome {
     let needed = missing.iter().map(remaining).fold(0, u64::saturating_add);
     mlx_spark_io::require_space(&blobs, needed)?;
 
-    eprintln!("{name} at {commit}: {} files, {} to fetch", files.len(), Bytes(needed));
+    output::note!("{name} at {commit}: {} files, {} to fetch", files.len(), Bytes(needed));
     let progress = output::byte_progress("Downloading", needed);
     for file in missing {
         hub.fetch(&commit, file, &blobs, &progress)?;
@@ -138,6 +138,7 @@ impl<'a> Hub<'a> {
             .tls_config(tls)
             .http_status_as_error(false)
             .timeout_connect(Some(Duration::from_secs(30)))
+            .timeout_per_read(Some(Duration::from_secs(60)))
             .user_agent(concat!("mlx-spark/", env!("CARGO_PKG_VERSION")));
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         Self {
@@ -148,12 +149,10 @@ impl<'a> Hub<'a> {
         }
     }
 
-    /// Requests the bytes of `path` from `start` on, allowing time for `size` of them.
-    fn get(&self, path: &str, start: u64, size: u64) -> Outcome<Response<ureq::Body>> {
-        // A stalled connection must end some time; this allows a link as slow as 100 kB/s.
-        let patience = Duration::from_secs(300 + size.min(1 << 40) / 100_000);
+    /// Requests the bytes of `path` from `start` on.
+    fn get(&self, path: &str, start: u64) -> Outcome<Response<ureq::Body>> {
         let url = format!("{}/{path}", self.endpoint);
-        let mut request = self.agent.get(&url).config().timeout_global(Some(patience)).build();
+        let mut request = self.agent.get(&url);
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
@@ -172,7 +171,7 @@ impl<'a> Hub<'a> {
     }
 
     fn api<T: DeserializeOwned>(&self, query: &str) -> Outcome<T> {
-        let mut response = self.get(&format!("api/models/{}/{query}", self.name), 0, 0)?;
+        let mut response = self.get(&format!("api/models/{}/{query}", self.name), 0)?;
         let text = response.body_mut().read_to_string().context("the hub's answer broke off")?;
         serde_json::from_str(&text).context("the hub's answer is not what its API describes")
     }
@@ -220,7 +219,7 @@ impl<'a> Hub<'a> {
         let start = out.seek(io::SeekFrom::End(0)).context(partial.display())?;
         if start < file.size {
             let path = format!("{}/resolve/{commit}/{}", self.name, file.path);
-            let response = self.get(&path, start, file.size)?;
+            let response = self.get(&path, start)?;
             if response.status() != StatusCode::PARTIAL_CONTENT {
                 out.set_len(0).context(partial.display())?;
             }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::media::MediaArgs;
 use super::options::{self, ModelArgs, ReplyArgs, TemplateArgs};
-use super::{Outcome, fail, output};
+use super::{Failure, Outcome, fail, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -65,20 +65,16 @@ pub fn run(args: Args) -> Outcome {
     };
     let reply = start_reply(&mut session, &tokenizer, &prompt, &options, || Ok(()))?;
     if args.prompt_cache_file.is_some() && reply.session().stats().reused_tokens == 0 {
-        eprintln!("The prompt does not continue the saved state, so it was read from the start.");
+        output::note!(
+            "The prompt does not continue the saved state, or that was saved with another --draft, so it was read from the start."
+        );
     }
-    if args.json {
-        print_json(reply)?;
-    } else {
-        for piece in reply {
-            output::text(piece?.text)?;
-        }
-        output::line("")?;
+    let printed = if args.json { print_json(reply) } else { print_text(reply) };
+    // The state is still wanted when the reader has had enough.
+    if let (Some(file), Ok(()) | Err(Failure::ReaderGone)) = (&args.save_prompt_cache, &printed) {
+        session.save(file)?;
     }
-    if args.verbose {
-        report(&session)?;
-    }
-    Ok(args.save_prompt_cache.map_or(Ok(()), |file| session.save(&file))?)
+    printed.and_then(|()| if args.verbose { report(&session) } else { Ok(()) })
 }
 
 impl Args {
@@ -91,6 +87,7 @@ impl Args {
         let mut chat: Chat = self.template.chat()?;
         let mut tokens = if tokenizer.has_chat_template() && !self.ignore_chat_template {
             chat.push("user", self.media.content(text));
+            options::note_unused_variables(tokenizer, &chat)?;
             tokenizer.encode_chat_with_media(&chat, media)?
         } else if chat.messages.is_empty() && chat.variables.is_empty() && self.media.is_empty() {
             tokenizer.encode(&text, true)?
@@ -124,10 +121,17 @@ pub fn start_reply<'a>(
 /// Closes a reply on stderr.
 pub fn report(session: &Session) -> Outcome {
     if session.finish() == Some(Finish::Length) {
-        eprintln!("The reply was cut off by --max-tokens or by the model's context.");
+        output::note!("The reply was cut off by --max-tokens or by the model's context.");
     }
-    eprintln!("{}", options::summary(&session.stats())?);
+    output::note!("{}", options::summary(&session.stats())?);
     Ok(())
+}
+
+fn print_text(reply: Reply<&mut Session>) -> Outcome {
+    for piece in reply {
+        output::text(piece?.text)?;
+    }
+    output::line("")
 }
 
 fn print_json(mut reply: Reply<&mut Session>) -> Outcome {

@@ -67,7 +67,7 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     match dispatch(cli) {
         Ok(()) | Err(Failure::ReaderGone) => 0,
         Err(Failure::Message(message)) => {
-            eprintln!("error: {message}");
+            output::note!("error: {message}");
             1
         }
     }

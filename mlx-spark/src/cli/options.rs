@@ -304,3 +304,16 @@ pub fn summary(stats: &Stats) -> Result<String> {
         Bytes(peak_bytes()?)
     ))
 }
+
+/// Renders `chat`, and tells of each of its variables, such as `tools`, that has no effect.
+pub fn note_unused_variables(tokenizer: &Tokenizer, chat: &Chat) -> Outcome {
+    let text = tokenizer.render_chat(chat)?;
+    for name in chat.variables.keys() {
+        let mut without = chat.clone();
+        without.variables.remove(name);
+        if tokenizer.render_chat(&without).is_ok_and(|other| other == text) {
+            output::note!("Setting {name} changes nothing in this model's chat template.");
+        }
+    }
+    Ok(())
+}

@@ -55,3 +55,12 @@ fn bar(label: &'static str, total: u64, template: &str) -> ProgressBar {
         .with_message(label)
         .with_finish(ProgressFinish::AndClear)
 }
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that cannot be written.
+macro_rules! note {
+    ($($message:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($message)*);
+    }};
+}
+pub(super) use note;

@@ -109,6 +109,37 @@ fn the_demo_learns_its_text_and_the_model_says_the_same_on_this_device() {
 }
 
 #[test]
+fn weights_that_overflow_a_dtype_are_refused_by_generate_and_convert() {
+    use mlx_spark::io::safetensors::{self, File, Metadata};
+
+    let (fixture, scratch) = (Fixture::new("llama").with_tokenizer(), tempfile::tempdir().unwrap());
+    let path = fixture.path().join("model.safetensors");
+    let mut tensors = File::open(&path).unwrap().load_all().unwrap();
+    *tensors.get_mut("model.norm.weight").unwrap() *= 1e6;
+    safetensors::save(&path, &tensors, &Metadata::new()).unwrap();
+    let (model, converted) = (fixture.path(), scratch.path().join("half"));
+    run("generate --model {} --prompt a --ignore-chat-template --dtype float16", &[&model])
+        .fails_with("not finite");
+    run("convert --model {} --mlx-path {} --dtype float16", &[&model, &converted])
+        .fails_with("not finite");
+    assert!(!converted.exists());
+}
+
+#[test]
+fn a_requested_folder_is_written_even_if_nobody_reads_the_output() {
+    let scratch = tempfile::tempdir().unwrap();
+    let model = scratch.path().join("demo");
+    let mut demo = command("demo --device cpu --iters 2 --output {}", &[&model]).spawn().unwrap();
+    drop((demo.stdout.take(), demo.stderr.take()));
+    assert!(demo.wait().unwrap().success() && model.join("model.safetensors").exists());
+
+    let here = scratch.path().join("here");
+    std::fs::create_dir(&here).unwrap();
+    Run::of(command("demo --output .", &[]).current_dir(here), "")
+        .fails_with("is the current folder");
+}
+
+#[test]
 fn smollm2_gives_the_greedy_reply_of_transformers() {
     const NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
     if mlx_spark::qwen::hub::locate(NAME).is_err() {

@@ -17,7 +17,7 @@ use mlx_spark_qwen::{
 use serde_json::{Value, json};
 
 use super::output::{self, Bytes};
-use super::{Context, Outcome};
+use super::{Context, Failure, Outcome};
 
 const STORY: &str = include_str!("story.txt");
 const PROMPT: &str = "The keeper";
@@ -43,7 +43,11 @@ pub fn run(args: Args) -> Outcome {
     let scratch = tempfile::tempdir().context("cannot create a temporary folder")?;
     let folder = args.output.clone().unwrap_or_else(|| scratch.path().join("model"));
     let staged = StagedDir::new(&folder)?;
-    let say = |line: String| if args.json { Ok(()) } else { output::line(line) };
+    let say = |line: String| match if args.json { Ok(()) } else { output::line(line) } {
+        // The folder is still wanted when the reader has had enough.
+        Err(Failure::ReaderGone) if args.output.is_some() => Ok(()),
+        outcome => outcome,
+    };
 
     let end_of_text = write_tokenizer(staged.path())?;
     let tokens =
@@ -90,7 +94,7 @@ pub fn run(args: Args) -> Outcome {
     say(format!("The quantized model continues \"{PROMPT}\":\n\n{text}"))?;
 
     if let Some(folder) = &args.output {
-        eprintln!(
+        output::note!(
             "\nKept it. Try: mlx-spark generate --model {} --prompt \"{PROMPT}\"",
             folder.display()
         );

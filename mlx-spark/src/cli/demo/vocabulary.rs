@@ -29,8 +29,17 @@ pub fn tokenizer_json(text: &str) -> (Value, usize) {
             .enumerate()
             .map(|(index, word)| if index == 0 { word.to_owned() } else { format!(" {word}") })
     });
-    let tokens: BTreeSet<String> =
-        words.map(spell).chain(symbols.iter().map(char::to_string)).collect();
+    // A word is merged from the left, a symbol at a time, so each of its beginnings is a token too.
+    let mut merges = BTreeSet::new();
+    for word in words.map(spell) {
+        let joints = word.char_indices().skip(1);
+        merges.extend(joints.map(|(at, next)| [word[..at].to_owned(), next.to_string()]));
+    }
+    let tokens: BTreeSet<String> = merges
+        .iter()
+        .map(|pair| pair.concat())
+        .chain(symbols.iter().map(char::to_string))
+        .collect();
     let end = tokens.len();
     let vocab: Value = tokens.into_iter().zip(0..).collect();
     let byte_level = json!({
@@ -44,7 +53,7 @@ pub fn tokenizer_json(text: &str) -> (Value, usize) {
         }],
         "pre_tokenizer": byte_level,
         "decoder": byte_level,
-        "model": {"type": "BPE", "ignore_merges": true, "merges": [], "vocab": vocab},
+        "model": {"type": "BPE", "merges": merges, "vocab": vocab},
     });
     (tokenizer, end)
 }

@@ -119,11 +119,14 @@ fn write_tokenizer(folder: &Path) -> Result<u32> {
 }
 
 /// One period of Qwen3.8's layers, three recurrent and one of attention, with its MTP layer.
+///
+/// With the usual epsilon, the norm after a recurrent head magnifies an output near zero, and so
+/// small a model learns to rely on a sign there that quantization flips.
 fn config(end_of_text: u32) -> Result<Config> {
     let text = json!({
         "model_type": "qwen3_5_text", "vocab_size": (end_of_text + 1).next_multiple_of(64),
         "eos_token_id": end_of_text, "hidden_size": 128, "intermediate_size": 256,
-        "max_position_embeddings": 4096, "rms_norm_eps": 1e-6,
+        "max_position_embeddings": 4096, "rms_norm_eps": 1e-3,
         "num_hidden_layers": 4, "full_attention_interval": 4, "mtp_num_hidden_layers": 1,
         "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64,
         "linear_num_key_heads": 1, "linear_key_head_dim": 64, "linear_conv_kernel_dim": 4,

@@ -34,4 +34,5 @@ pub use mlx_spark_transforms as transforms;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/transforms.md")]
+#[doc = include_str!("../../docs/training.md")]
 struct Manual;

@@ -139,8 +139,9 @@ fn the_gradient_of_a_loop_of_assignments_is_updated_in_place() {
     let _stream = start();
     let loss = |x: &[Array]| {
         let row = |i: usize| Window::along(&[64, 256], 0, i..i + 1);
-        let y = (0..64)
-            .try_fold(&x[0] * 0, |y, i| y.slice_update(row(i), &(x[0].slice(row(i))? * 2)))?;
+        let y = (0..64).try_fold(x[0].stop_gradient()?, |y, i| {
+            y.slice_update(row(i), &(x[0].slice(row(i))? * 2))
+        })?;
         ops::sum(&(&y * &y), .., false)
     };
     let x = Array::constant(1, &[64, 256], Dtype::F64).unwrap();

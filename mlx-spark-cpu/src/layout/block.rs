@@ -66,7 +66,7 @@ impl Block {
         Self { start: self.start.wrapping_offset(bytes), ..self }
     }
 
-    fn transposed(self) -> Self {
+    pub(super) fn transposed(self) -> Self {
         Self { start: self.start, row_stride: self.column_stride, column_stride: self.row_stride }
     }
 

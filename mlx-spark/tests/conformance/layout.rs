@@ -26,8 +26,13 @@ fn views_are_copied_in_row_major_order() {
 
 #[test]
 fn a_large_transpose() {
-    let x = Input::random(&[259, 301], Dtype::I32, Layout::Transposed, 1);
-    assert_exact("transpose", &x.array.contiguous().unwrap(), &x.values);
+    // The last two have strides that a cache aliases, which the CPU copies another way.
+    for (shape, dtype) in
+        [([259, 301], Dtype::I32), ([256, 75], Dtype::I64), ([512, 9], Dtype::I16)]
+    {
+        let x = Input::random(&shape, dtype, Layout::Transposed, 1);
+        assert_exact("transpose", &x.array.contiguous().unwrap(), &x.values);
+    }
 }
 
 #[test]

@@ -8,6 +8,7 @@ from pathlib import Path
 import general  # noqa: F401 (registers its families)
 import products  # noqa: F401 (registers its families)
 import torch
+import training  # noqa: F401 (registers its families)
 from harness import FAMILIES, measure
 
 import mlx_spark.core as mx

@@ -286,6 +286,12 @@ fn chat_keeps_its_turns_and_survives_ctrl_c() {
         talk.stderr
     );
 
+    // With no token to end it and no limit near, only the signal can stop this reply.
+    let settings = fixture.path().join("tokenizer_config.json");
+    let mut config = mlx_spark::io::read_json(&settings).unwrap();
+    config.as_object_mut().unwrap().remove("eos_token").unwrap();
+    std::fs::write(settings, config.to_string()).unwrap();
+    fixture.edit_config(|config| config["max_position_embeddings"] = 1_000_000.into());
     let mut child = command("chat -m -1 --model {}", &[&fixture.path()]).spawn().unwrap();
     child.stdin.as_mut().unwrap().write_all(b"Go on\n").unwrap();
     child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();

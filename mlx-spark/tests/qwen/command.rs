@@ -288,7 +288,7 @@ fn chat_keeps_its_turns_and_survives_ctrl_c() {
 
     // With no token to end it and no limit near, only the signal can stop this reply.
     let settings = fixture.path().join("tokenizer_config.json");
-    let mut config = mlx_spark::io::read_json(&settings).unwrap();
+    let mut config: Value = mlx_spark::io::read_json(&settings).unwrap();
     config.as_object_mut().unwrap().remove("eos_token").unwrap();
     std::fs::write(settings, config.to_string()).unwrap();
     fixture.edit_config(|config| config["max_position_embeddings"] = 1_000_000.into());

@@ -75,6 +75,10 @@ struct Entry<T> {
 }
 
 impl<T> Entry<T> {
+    fn new(graph: Graph, extra: Arc<T>, size_independent: bool) -> Self {
+        Self { graph, extra, size_independent, plans: OnceLock::new() }
+    }
+
     /// The plan of the results and that of the random state. They are apart so that later draws
     /// neither wait for a call's results nor fail with them.
     fn plans(&self) -> &[Arc<Plan>; 2] {
@@ -172,12 +176,7 @@ impl<K: Clone + Eq + Hash, T> Cache<K, T> {
             let (graph, _) =
                 record(&signature.arguments, FOLD_BELOW, |arguments| known.graph.apply(arguments))
                     .ok()?;
-            Some(Arc::new(Entry {
-                graph,
-                extra: known.extra.clone(),
-                size_independent: true,
-                plans: OnceLock::new(),
-            }))
+            Some(Arc::new(Entry::new(graph, known.extra.clone(), true)))
         });
         let entry = match resized {
             Some(entry) => entry,
@@ -265,12 +264,7 @@ fn trace<T>(
         Ok(outputs)
     };
     let (graph, size_independent) = record(specs, FOLD_BELOW, with_state)?;
-    Ok(Entry {
-        graph,
-        extra: extra.expect("the function returned"),
-        size_independent,
-        plans: OnceLock::new(),
-    })
+    Ok(Entry::new(graph, extra.expect("the function returned"), size_independent))
 }
 
 /// The graph of `function` on placeholders, and whether it holds for arguments of any size.

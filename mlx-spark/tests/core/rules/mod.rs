@@ -7,12 +7,16 @@ use mlx_spark::*;
 
 use check::{Case, sample};
 
+/// Each row is a function with its inputs' shapes, after a name and dtype for each run of it.
 macro_rules! cases {
-    ($($name:ident $dtype:ident [$($shape:expr),+] $function:expr;)+) => {$(
+    ($($($name:ident $dtype:ident),+ [$($shape:expr),+] $function:expr;)+) => {$(
+        cases!(@runs $($name $dtype)+; &[$(&$shape),+], $function);
+    )+};
+    (@runs $($name:ident $dtype:ident)+; $shapes:expr, $function:expr) => {$(
         mod $name {
             use super::*;
 
-            const CASE: Case = Case { function: $function, shapes: &[$(&$shape),+], dtype: Dtype::$dtype };
+            const CASE: Case = Case { function: $function, shapes: $shapes, dtype: Dtype::$dtype };
 
             cases!(@tests jvp vjp second_order vmap compile);
         }
@@ -193,16 +197,16 @@ cases! {
     solve_triangular F64 [[2, 3, 3], [2, 3, 2]] |x| factor(LinalgOp::SolveTriangular { upper: true, unit_diagonal: false }, x);
     solve_triangular_unit C64 [[3, 3], [3, 1]] |x| factor(LinalgOp::SolveTriangular { upper: false, unit_diagonal: true }, x);
     random_bits F64 [[2]] |x| Ok(vec![&x[0] * (&apply(Kernel::RandomBits(2), [&(&x[0] * 9).astype(Dtype::U32)?])?[0] >> 30)]);
-    rms_norm F32 [[2, 5], [5]] |x| fast(FastOp::RmsNorm { eps: 1e-5, weight_offset: 1.0 }, x);
-    layer_norm F32 [[2, 5], [5], [5]] |x| fast(FastOp::LayerNorm { eps: 1e-2, weight: true, bias: true }, x);
-    softmax F32 [[2, 5]] |x| fast(FastOp::Softmax, x);
-    logsumexp F32 [[2, 5]] |x| fast(FastOp::LogSumExp, x);
+    rms_norm F32, rms_norm_float64 F64 [[2, 5], [5]] |x| fast(FastOp::RmsNorm { eps: 1e-5, weight_offset: 1.0 }, x);
+    layer_norm F32, layer_norm_float64 F64 [[2, 5], [5], [5]] |x| fast(FastOp::LayerNorm { eps: 1e-2, weight: true, bias: true }, x);
+    softmax F32, softmax_float64 F64 [[2, 5]] |x| fast(FastOp::Softmax, x);
+    logsumexp F32, logsumexp_float64 F64 [[2, 5]] |x| fast(FastOp::LogSumExp, x);
     cross_entropy F32 [[3, 5]] |x| fast(FastOp::CrossEntropy, [&x[0], &indices(&[4, 0, -2], &[3])]);
-    rope_by_base F32 [[2, 2, 3, 6]] |x| rope(false, Some(100.0), x);
+    rope_by_base F32, rope_by_base_float64 F64 [[2, 2, 3, 6]] |x| rope(false, Some(100.0), x);
     rope_by_periods F32 [[2, 1, 3, 4], [2]] |x| rope(true, None, x);
-    attention F32 [[1, 4, 3, 4], [1, 2, 5, 4], [1, 2, 5, 2], [3, 5], [4]] |x| fast(FastOp::Attention(Attention { scale: 0.7, causal: true, window: Some(3), mask: true, sinks: true }), x);
-    gated_delta F32 [[1, 5, 1, 3], [1, 5, 1, 3], [1, 5, 2, 2], [1, 5, 2], [1, 5, 2], [1, 2, 2, 3]] |x| fast(FastOp::GatedDelta, x);
-    quantized_matmul F32 [[2, 32], [3, 1], [3, 1]] |x| fast(FastOp::QuantizedMatmul { format: AFFINE, transpose: true }, [&(&x[0] / 32), &codes(3)?, &x[1], &x[2]]);
-    dequantize F32 [[2, 1], [2, 1]] |x| fast(FastOp::Dequantize(AFFINE, Dtype::F32), [&codes(2)?, &x[0], &x[1]]);
+    attention F32, attention_float64 F64 [[1, 4, 3, 4], [1, 2, 5, 4], [1, 2, 5, 2], [3, 5], [4]] |x| fast(FastOp::Attention(Attention { scale: 0.7, causal: true, window: Some(3), mask: true, sinks: true }), x);
+    gated_delta F32, gated_delta_float64 F64 [[1, 5, 1, 3], [1, 5, 1, 3], [1, 5, 2, 2], [1, 5, 2], [1, 5, 2], [1, 2, 2, 3]] |x| fast(FastOp::GatedDelta, x);
+    quantized_matmul F32, quantized_matmul_float64 F64 [[2, 32], [3, 1], [3, 1]] |x| fast(FastOp::QuantizedMatmul { format: AFFINE, transpose: true }, [&(&x[0] / 32), &codes(3)?, &x[1], &x[2]]);
+    dequantize F32, dequantize_float64 F64 [[2, 1], [2, 1]] |x| fast(FastOp::Dequantize(AFFINE, x[0].dtype()), [&codes(2)?, &x[0], &x[1]]);
     quantize F64 [[2, 32]] |x| Ok(fast(FastOp::Quantize(AFFINE), x)?.split_off(1));
 }
